@@ -1,0 +1,1 @@
+"""The tensor side of training: forward, backward, optimiser, checkpoints and local sampling."""

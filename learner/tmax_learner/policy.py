@@ -1,0 +1,97 @@
+"""A Transformers causal LM, split into a body that gives hidden states and a head that gives float32 logits."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from transformers import AutoModelForCausalLM, DynamicCache, DynamicLayer, PreTrainedModel
+
+from .kernels import Float32Projection
+from .protocol import Refusal
+
+
+def load_model(folder: Path, dtype: torch.dtype, device: torch.device) -> PreTrainedModel:
+    if not (folder / "config.json").is_file():
+        raise FileNotFoundError("the folder has no config.json")
+    model: Any
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, local_files_only=True, trust_remote_code=False, output_loading_info=True
+    )
+    if missing := report["missing_keys"]:
+        raise ValueError(f"{len(missing)} weights are missing, such as {min(missing)}")
+    placed: PreTrainedModel = model.to(device).eval()  # Training stays in eval mode too, for no dropout.
+    return placed
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
+
+
+class Policy:
+    def __init__(self, folder: Path, precision: str) -> None:
+        # A confident model's gradients are full of denormals. Threads inherit this, so it precedes any tensor work.
+        torch.set_flush_denormal(True)
+        self.folder = folder
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if precision == "auto":
+            precision = "bfloat16" if has_native_bfloat16(self.device) else "float32"
+        self.precision = precision
+        self.dtype: torch.dtype = getattr(torch, precision)
+        self.model = load_model(folder, self.dtype, self.device)
+        self.head = self.model.get_output_embeddings()
+        self.config = self.model.config.get_text_config()
+        self.vocabulary: int = self.model.get_input_embeddings().weight.shape[0]
+        self.context: float = getattr(self.config, "max_position_embeddings", None) or torch.inf
+        # A mask and position ids can describe a tree only if they are all that orders tokens, in every layer.
+        self.takes_trees = self.model.is_backend_compatible() and all(
+            type(layer) is DynamicLayer for layer in DynamicCache(config=self.model.config).layers
+        )
+        self.token_bytes = self._probe()
+
+    def check(self, tokens: list[int], to_generate: int = 0) -> None:
+        if max(tokens) >= self.vocabulary:
+            raise Refusal(400, f"token id {max(tokens)} is outside the vocabulary of {self.vocabulary}")
+        if (length := len(tokens) + to_generate) > self.context:
+            raise Refusal(400, f"this model's maximum context length is {self.context} tokens, not {length}")
+
+    def tensor(self, values: ArrayLike) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def hidden(self, tokens: ArrayLike, **inputs: Any) -> Tensor:
+        """[rows, length] tokens to [rows, length, width] final hidden states."""
+        output = self.model.base_model(input_ids=self.tensor(tokens), use_cache="cache" in inputs, **inputs)
+        hidden: Tensor = output.last_hidden_state
+        return hidden
+
+    def tree_hidden(self, tokens: ArrayLike, positions: ArrayLike, visible: ArrayLike, **inputs: Any) -> Tensor:
+        """`hidden`, where each token attends only to the keys that `visible`, [rows, length, keys], gives it."""
+        # Additive, because eager attention takes no other kind and SDPA would convert it in every layer.
+        mask = torch.where(self.tensor(visible)[:, None], 0.0, -torch.inf).to(self.dtype)
+        return self.hidden(tokens, position_ids=self.tensor(positions), attention_mask=mask, **inputs)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[tokens, width] hidden states to [tokens, vocabulary] float32 logits."""
+        logits: Tensor = Float32Projection.apply(hidden.to(self.dtype), self.head.weight)
+        if self.head.bias is not None:
+            logits = logits + self.head.bias
+        if scale := getattr(self.config, "logit_scale", None):
+            logits = logits * scale
+        if divisor := getattr(self.config, "logits_scaling", None):
+            logits = logits / divisor
+        if cap := getattr(self.config, "final_logit_softcapping", None):
+            logits = torch.tanh(logits / cap) * cap
+        return logits
+
+    @torch.no_grad()
+    def _probe(self) -> int:
+        """Checks that body and head add up to the model, and returns the bytes of keys and values per token."""
+        token, cache = [[self.vocabulary // 2]], DynamicCache(config=self.model.config)
+        ours = self.logits(self.hidden(token, cache=cache)[0])
+        theirs = self.model(input_ids=self.tensor(token)).logits[0]
+        if (ours - theirs).norm() > 0.05 * ours.norm():
+            raise ValueError(f"{type(self.model).__name__} transforms its logits in a way that is not supported")
+        return sum(keys.nbytes + values.nbytes for keys, values, _ in cache) if self.takes_trees else 0
