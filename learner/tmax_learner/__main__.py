@@ -23,6 +23,7 @@ def tune_runtime() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     # Rows differ in length, which fragments fixed-size GPU segments.
     os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages: far fewer faults on first touch.
     if platform.libc_ver()[0] == "glibc":
         # Keep freed tensors in the heap: mapping them afresh costs a page fault per 4 KiB, on every step.
         trim_threshold, mmap_threshold = -1, -3

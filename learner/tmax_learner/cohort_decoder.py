@@ -22,8 +22,8 @@ class CohortDecoder:
         self.policy = policy
         self.cohorts: list[Cohort] = []
 
-    def decode(self, sequences: list[list[int]]) -> tuple[Tensor, list[int]]:
-        """Hidden states after as many of the leading sequences as fit, and the line that belongs to each."""
+    def decode(self, sequences: list[list[int]]) -> tuple[Tensor, dict[int, int]]:
+        """Returns hidden states, and the line of them for as many of the leading sequences as fit."""
         fit = int((torch.tensor([len(tokens) for tokens in sequences]).cumsum(0) <= BATCH_TOKENS).sum())
         sequences = sequences[: max(fit, 1)]
         waiting = {id(tokens): tokens for tokens in sequences}
@@ -44,4 +44,4 @@ class CohortDecoder:
             cohorts.append(cohort)
         self.cohorts = cohorts
         order = [id(tokens) for cohort in cohorts for tokens in cohort.sequences]
-        return torch.cat(states), [order.index(id(tokens)) for tokens in sequences]
+        return torch.cat(states), {index: order.index(id(tokens)) for index, tokens in enumerate(sequences)}

@@ -6,22 +6,25 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from .attention import Branch, Indices
 from .protocol import Sequence
-from .tree import Indices
+
+# Attention copies each branch's keys, so sharing saves it no memory. This bounds the copies, in rows.
+MAX_UNSHARED_ROWS = 4
 
 
 @dataclass
 class Row:
-    """A prefix tree of sequences: `tokens[paths[i]]` spells `sequences[i]`, as far as it predicts a trained token."""
+    """A prefix tree of sequences: the path of `branches[i]` spells `sequences[i]`, up to its last trained token."""
 
     tokens: list[int] = field(default_factory=list)
-    paths: list[Indices] = field(default_factory=list)
+    branches: list[Branch] = field(default_factory=list)
     sequences: list[Sequence] = field(default_factory=list)
 
     def targets(self) -> tuple[Indices, Indices, NDArray[np.float64], NDArray[np.float64]]:
         """Per trained token: the node that predicts it, its id, its behaviour logprob and its advantage."""
         parts = []
-        for path, sequence in zip(self.paths, self.sequences, strict=True):
+        for (path, _), sequence in zip(self.branches, self.sequences, strict=True):
             trained = np.flatnonzero(sequence.mask)
             behaviour = np.array(sequence.logprobs or [None] * len(sequence.tokens), dtype=np.float64)
             advantage = np.full(len(trained), sequence.advantage or 0.0)
@@ -36,21 +39,23 @@ def shared_length(a: list[int], b: list[int]) -> int:
 
 def pack(sequences: list[Sequence], limit: int) -> Iterator[Row]:
     """Rows of at most `limit` tokens. A longer sequence gets a row of its own."""
-    row = Row()
+    row, unshared = Row(), 0
     previous: list[int] = []
     # In sorted order, a sequence shares no more with any earlier one than with the one just before it.
     for sequence in sorted((s for s in sequences if any(s.mask)), key=lambda s: s.tokens):
         tokens = sequence.tokens[: np.flatnonzero(sequence.mask)[-1]]
         shared = shared_length(previous, tokens)
-        if row.paths and len(row.tokens) + len(tokens) - shared > limit:
+        new = len(tokens) - shared
+        copied = len(tokens) if new else 0
+        if row.tokens and (len(row.tokens) + new > limit or unshared + copied > MAX_UNSHARED_ROWS * limit):
             yield row
-            row, shared = Row(), 0
+            row, unshared, shared, copied = Row(), 0, 0, len(tokens)
         path = np.arange(len(tokens)) + len(row.tokens) - shared
         if shared:
-            path[:shared] = row.paths[-1][:shared]
+            path[:shared] = row.branches[-1].path[:shared]
         row.tokens += tokens[shared:]
-        row.paths.append(path)
+        row.branches.append(Branch(path, len(tokens) - shared))
         row.sequences.append(sequence)
-        previous = tokens
-    if row.paths:
+        previous, unshared = tokens, unshared + copied
+    if row.tokens:
         yield row

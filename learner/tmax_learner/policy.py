@@ -1,15 +1,21 @@
 """A Transformers causal LM, split into a body that gives hidden states and a head that gives float32 logits."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 from transformers import AutoModelForCausalLM, DynamicCache, DynamicLayer, PreTrainedModel
 
-from .kernels import Float32Projection
+from .attention import Branch, Tree
+from .head import Float32Projection
 from .protocol import Refusal
+
+# The most tokens that one pass packs together or prefills.
+ROW_TOKENS = {"cpu": 1024, "cuda": 4096}
 
 
 def load_model(folder: Path, dtype: torch.dtype, device: torch.device) -> PreTrainedModel:
@@ -46,11 +52,9 @@ class Policy:
         self.config = self.model.config.get_text_config()
         self.vocabulary: int = self.model.get_input_embeddings().weight.shape[0]
         self.context: float = getattr(self.config, "max_position_embeddings", None) or torch.inf
-        # A mask and position ids can describe a tree only if they are all that orders tokens, in every layer.
-        self.takes_trees = self.model.is_backend_compatible() and all(
-            type(layer) is DynamicLayer for layer in DynamicCache(config=self.model.config).layers
-        )
-        self.token_bytes = self._probe()
+        self.row_tokens = ROW_TOKENS[self.device.type]
+        self.token_bytes = 0  # Of keys and values, over all layers.
+        self.takes_trees = self._probe()
 
     def check(self, tokens: list[int], to_generate: int = 0) -> None:
         if max(tokens) >= self.vocabulary:
@@ -58,20 +62,18 @@ class Policy:
         if (length := len(tokens) + to_generate) > self.context:
             raise Refusal(400, f"this model's maximum context length is {self.context} tokens, not {length}")
 
-    def tensor(self, values: ArrayLike) -> Tensor:
+    def tensor(self, values: ArrayLike | Tensor) -> Tensor:
         return torch.as_tensor(values, device=self.device)
 
-    def hidden(self, tokens: ArrayLike, **inputs: Any) -> Tensor:
+    def hidden(self, tokens: ArrayLike | Tensor, **inputs: Any) -> Tensor:
         """[rows, length] tokens to [rows, length, width] final hidden states."""
         output = self.model.base_model(input_ids=self.tensor(tokens), use_cache="cache" in inputs, **inputs)
         hidden: Tensor = output.last_hidden_state
         return hidden
 
-    def tree_hidden(self, tokens: ArrayLike, positions: ArrayLike, visible: ArrayLike, **inputs: Any) -> Tensor:
-        """`hidden`, where each token attends only to the keys that `visible`, [rows, length, keys], gives it."""
-        # Additive, because eager attention takes no other kind and SDPA would convert it in every layer.
-        mask = torch.where(self.tensor(visible)[:, None], 0.0, -torch.inf).to(self.dtype)
-        return self.hidden(tokens, position_ids=self.tensor(positions), attention_mask=mask, **inputs)
+    def tree_hidden(self, tokens: ArrayLike, tree: Tree) -> Tensor:
+        """A row of tokens to [tokens, width] final hidden states."""
+        return self.hidden(self.tensor(tokens)[None], position_ids=self.tensor(tree.positions)[None], tree=tree)[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[tokens, width] hidden states to [tokens, vocabulary] float32 logits."""
@@ -87,11 +89,28 @@ class Policy:
         return logits
 
     @torch.no_grad()
-    def _probe(self) -> int:
-        """Checks that body and head add up to the model, and returns the bytes of keys and values per token."""
-        token, cache = [[self.vocabulary // 2]], DynamicCache(config=self.model.config)
-        ours = self.logits(self.hidden(token, cache=cache)[0])
-        theirs = self.model(input_ids=self.tensor(token)).logits[0]
-        if (ours - theirs).norm() > 0.05 * ours.norm():
-            raise ValueError(f"{type(self.model).__name__} transforms its logits in a way that is not supported")
-        return sum(keys.nbytes + values.nbytes for keys, values, _ in cache) if self.takes_trees else 0
+    def _probe(self) -> bool:
+        """Checks body and head against the whole model, and switches to tree attention if that agrees with it too."""
+        tokens = np.arange(1, 5) * self.vocabulary // 5
+        expected = self.model(input_ids=self.tensor(tokens)[None], use_cache=False).logits[0]
+
+        def agrees(hidden: Tensor) -> bool:
+            return bool((self.logits(hidden) - expected).norm() <= 0.1 * expected.norm())
+
+        def measure(key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+            self.token_bytes += key[0].nbytes + value[0].nbytes
+            return key, value
+
+        if not agrees(self.hidden(tokens[None])[0]):
+            raise ValueError(f"the logits of {type(self.model).__name__} are not finite, or not a known projection")
+        layers = DynamicCache(config=self.model.config).layers
+        if not (self.model.is_backend_compatible() and all(type(layer) is DynamicLayer for layer in layers)):
+            return False
+        original = self.model.config._attn_implementation
+        self.model.set_attn_implementation("tree")
+        with suppress(NotImplementedError):
+            tree = Tree([Branch(np.arange(4), 4)], self.device, measure)
+            if agrees(self.tree_hidden(tokens, tree)) and self.token_bytes:
+                return True
+        self.model.set_attn_implementation(original)
+        return False

@@ -98,7 +98,8 @@ class Sampler:
         hidden, lines = self.decoder.decode([completion.tokens for completion in self.completions[:MAX_BATCH]])
         logits = self.policy.logits(hidden)
         alike: dict[tuple[float, float], list[tuple[Completion, int]]] = {}
-        for completion, line in zip(self.completions, lines, strict=False):
+        for index, line in lines.items():
+            completion = self.completions[index]
             alike.setdefault((completion.request.temperature, completion.request.top_p), []).append((completion, line))
         for (temperature, top_p), members in alike.items():
             uniforms = logits.new_tensor([completion.random.random() for completion, _ in members], dtype=torch.float64)

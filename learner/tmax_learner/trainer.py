@@ -12,15 +12,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from .attention import Tree
 from .losses import dppo
 from .optimizer import Optimizer
 from .packing import Row, pack
 from .policy import Policy
 from .protocol import Dppo, Refusal, Sft, TrainRequest
-from .tree import Tree
 
-# Attention over a tree costs the square of the row, which a CPU feels early. Longer rows are recomputed in backward.
-ROW_TOKENS = {"cpu": 512, "cuda": 4096}
 LOGITS_PER_CHUNK = 2**27
 
 
@@ -38,11 +36,10 @@ def recomputing(policy: Policy, enabled: bool) -> Iterator[None]:
 
 
 def forward(policy: Policy, row: Row) -> Tensor:
-    with recomputing(policy, len(row.tokens) > ROW_TOKENS[policy.device.type]):
-        if len(row.paths) == 1:
-            return policy.hidden([row.tokens])[0]
-        tree = Tree(row.paths)
-        return policy.tree_hidden([row.tokens], tree.depths[None], tree.mask(tree.nodes)[None])[0]
+    with recomputing(policy, len(row.tokens) > policy.row_tokens):
+        if policy.takes_trees:
+            return policy.tree_hidden(row.tokens, Tree([b for b in row.branches if b.new], policy.device))
+        return policy.hidden([row.tokens])[0]
 
 
 def backward(policy: Policy, row: Row, loss: Sft | Dppo, denominator: int) -> Iterator[dict[str, Tensor]]:
@@ -83,7 +80,7 @@ def train_step(policy: Policy, optimizer: Optimizer, request: TrainRequest) -> d
     if isinstance(request.loss, Dppo):
         metrics |= {"kept_fraction": 1.0, "logprob_diff_mean": 0.0, "logprob_diff_max": 0.0, "entropy": 0.0}
     try:
-        for row in pack(request.sequences, ROW_TOKENS[policy.device.type] if policy.takes_trees else 0):
+        for row in pack(request.sequences, policy.row_tokens if policy.takes_trees else 0):
             for statistics in backward(policy, row, request.loss, trained):
                 for name, values in statistics.items():
                     columns[name].append(values)

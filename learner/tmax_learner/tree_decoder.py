@@ -1,99 +1,36 @@
-"""Decoding for models with full attention only. The cache is a prefix tree with one slot per distinct token."""
+"""Decoding for models that take trees. The cache is a prefix tree too, with one slot per distinct token."""
 
-from typing import Any
+from itertools import count
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
+from .attention import Branch, Indices, Tree
 from .policy import Policy
-from .tree import Indices, Tree
 
 CPU_CACHE_BYTES = 2**30
-ONE_ROW_TOKENS = 2048
+MAX_SLOTS = 2**20
 ROOT = -1
 
 
-class SlotCache(DynamicCache):
-    """Stores a pass's keys and values in the slots `write`, and has it attend to the slots `read`."""
-
-    write: Tensor
-    read: Tensor
+class PrefixCache:
+    """Which slot holds which token after which prefix. Slots that no running sequence uses stay until evicted."""
 
     def __init__(self, capacity: int) -> None:
-        super().__init__()
         self.capacity = capacity
-        self.pools: dict[tuple[int, int], Tensor] = {}
-
-    def update(self, key_states: Tensor, value_states: Tensor, layer_idx: int, *_: Any, **__: Any) -> Any:
-        return self._exchange((layer_idx, 0), key_states), self._exchange((layer_idx, 1), value_states)
-
-    def _exchange(self, name: tuple[int, int], states: Tensor) -> Tensor:
-        states = states.transpose(1, 2).flatten(0, 1)
-        if name not in self.pools:
-            self.pools[name] = states.new_empty(self.capacity, *states.shape[1:])
-        pool = self.pools[name].index_copy_(0, self.write, states)
-        return pool.index_select(0, self.read.flatten()).unflatten(0, self.read.shape).transpose(1, 2)
-
-
-class TreeDecoder:
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        budget = CPU_CACHE_BYTES
-        if policy.device.type == "cuda":
-            torch.cuda.empty_cache()
-            budget = torch.cuda.mem_get_info()[0] // 2
-        self._reset(min(budget // policy.token_bytes, 2**20))
-
-    def decode(self, sequences: list[list[int]]) -> tuple[Tensor, list[int]]:
-        """Hidden states after as many of the leading sequences as fit, and the line that belongs to each."""
-        paths = self._admit(sequences)
-        ends, first, lines = np.unique([path[-1] for path in paths], return_index=True, return_inverse=True)
-        paths = [paths[index] for index in first]
-        if np.count_nonzero(self.last_used == self.clock) <= ONE_ROW_TOKENS:
-            return self._run_tree(paths, ends), lines.tolist()
-        # One mask over many long sequences is mostly empty: prefill each alone, then give each a row of its own.
-        for path in paths:
-            pending = np.flatnonzero(~self.computed[path[:-1]])
-            for start in range(0, len(pending), ONE_ROW_TOKENS):
-                end = pending[start : start + ONE_ROW_TOKENS][-1]
-                self._run_tree([path[: end + 1]], path[end : end + 1])
-        lengths = np.array([len(path) for path in paths])[:, None]
-        read = np.repeat(ends[:, None], lengths.max(), axis=1)  # Padded with a written slot: a blank may hold NaN.
-        visible = np.arange(lengths.max()) < lengths
-        read[visible] = np.concatenate(paths)
-        return self._run(ends[:, None], lengths - 1, read, visible[:, None])[:, 0], lines.tolist()
-
-    def _run_tree(self, paths: list[Indices], ends: Indices) -> Tensor:
-        tree = Tree(paths)
-        self.computed[ends] = False  # Hidden states are not cached, so the last token always runs.
-        new = np.flatnonzero(~self.computed[tree.nodes])
-        hidden = self._run(tree.nodes[None, new], tree.depths[None, new], tree.nodes[None], tree.mask(new)[None])
-        return hidden[0, self.policy.tensor(np.searchsorted(tree.nodes[new], ends))]
-
-    def _run(self, write: Indices, positions: Indices, read: Indices, visible: Any) -> Tensor:
-        self.cache.write, self.cache.read = self.policy.tensor(write.ravel()), self.policy.tensor(read)
-        self.computed[write] = True
-        return self.policy.tree_hidden(self.edges[write, 1], positions, visible, cache=self.cache)
-
-    def _reset(self, capacity: int) -> None:
-        self.cache = SlotCache(capacity)
         self.slots: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
-        self.edges = np.zeros((capacity, 2), np.int64)  # slot -> (parent's slot, token)
+        self.edges = np.zeros((capacity, 2), np.int64)  # The inverse.
         self.computed = np.zeros(capacity, bool)
-        self.last_used = np.zeros(capacity, np.int64)  # 0 for a free slot
+        self.last_used = np.zeros(capacity, np.int64)
         self.free = list(reversed(range(capacity)))
         self.clock = 0
         self.running: dict[int, tuple[list[int], Indices]] = {}
 
-    def _admit(self, sequences: list[list[int]]) -> list[Indices]:
-        """The path of slots for each sequence that fits. The rest wait, and may have to be computed again."""
-        if len(sequences[0]) > self.cache.capacity:
-            self._reset(2 * len(sequences[0]))
-        lengths = np.array([len(tokens) for tokens in sequences])
-        padded = np.maximum.accumulate(lengths) * np.arange(1, len(lengths) + 1)
-        sequences = sequences[: np.count_nonzero(padded <= self.cache.capacity)]
+    def admit(self, sequences: list[list[int]]) -> list[Indices]:
+        """The path of slots for as many of the leading sequences as fit, even when padded to one length."""
+        padded = np.maximum.accumulate([len(tokens) for tokens in sequences]) * np.arange(1, len(sequences) + 1)
+        sequences = sequences[: np.count_nonzero(padded <= self.capacity)]
         self.clock += 1
         # A running sequence only grows, so last step's path spares a walk from the root. Holding it pins its id.
         known = [self.running.get(id(tokens), (tokens, np.zeros(0, np.int64)))[1] for tokens in sequences]
@@ -121,3 +58,52 @@ class TreeDecoder:
         self.free = np.flatnonzero(self.last_used <= cutoff).tolist()
         for parent, token in self.edges[self.free].tolist():
             del self.slots[parent, token]
+
+
+class TreeDecoder:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        budget = CPU_CACHE_BYTES
+        if policy.device.type == "cuda":
+            torch.cuda.empty_cache()
+            budget = torch.cuda.mem_get_info()[0] // 2
+        self.cache = PrefixCache(min(budget // policy.token_bytes, MAX_SLOTS))
+        self.pools: list[list[Tensor]] = []  # Per layer: keys and values, by slot.
+
+    def decode(self, sequences: list[list[int]]) -> tuple[Tensor, dict[int, int]]:
+        """One pass. Returns hidden states, and the line of them for each sequence whose last token it reached."""
+        if len(sequences[0]) > self.cache.capacity:
+            self.cache, self.pools = PrefixCache(len(sequences[0]) * 5 // 4 + 1), []
+        paths = self.cache.admit(sequences)
+        branches = sorted(self._schedule(paths), key=lambda branch: branch.new)
+        slots = np.concatenate([path[-new:] for path, new in branches])
+        hidden = self._run(branches, slots)
+        ends = self.policy.tensor(np.cumsum([branch.new for branch in branches]) - 1)
+        line_of = {branch.path[-1]: line for line, branch in enumerate(branches)}
+        return hidden[ends], {index: line_of[path[-1]] for index, path in enumerate(paths) if path[-1] in line_of}
+
+    def _schedule(self, paths: list[Indices]) -> list[Branch]:
+        """What is left to compute, each slot once. A long prompt is spread over passes, so decoding goes on."""
+        branches, budget = [], self.policy.row_tokens
+        for path in sorted({path[-1]: path for path in paths}.values(), key=len):
+            # Hidden states are not cached, so the last token always runs.
+            start = int(np.count_nonzero(self.cache.computed[path[:-1]]))
+            new = len(path) - start
+            if new > 1:
+                new = min(new, budget)
+                budget -= new
+            if new:
+                branches.append(Branch(path[: start + new], new))
+                self.cache.computed[path[start : start + new]] = True
+        return branches
+
+    def _run(self, branches: list[Branch], slots: Indices) -> Tensor:
+        write, layers = self.policy.tensor(slots), count()
+
+        def store(key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+            if (layer := next(layers)) == len(self.pools):
+                self.pools.append([x.new_empty(self.cache.capacity, *x.shape[1:]) for x in (key, value)])
+            keys, values = self.pools[layer]
+            return keys.index_put_((write,), key), values.index_put_((write,), value)
+
+        return self.policy.tree_hidden(self.cache.edges[slots, 1], Tree(branches, self.policy.device, store))

@@ -1,4 +1,4 @@
-"""The operations where PyTorch's default is too coarse or too slow."""
+"""The last projection, to float32 logits at the cost of bfloat16 ones."""
 
 from typing import Any
 

@@ -1,0 +1,83 @@
+"""Attention over a prefix tree. A row holds each distinct token once, and a token attends along its own path."""
+
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+from transformers import AttentionInterface
+
+Indices = NDArray[np.int64]
+# Given one layer's keys and values for the row, returns the keys and values that paths index.
+Store = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+class Branch(NamedTuple):
+    """A path of nodes from a root. Its last `new` nodes are the next tokens of the row."""
+
+    path: Indices
+    new: int
+
+
+class Tree:
+    """The layout of one row. Nodes are the row's own tokens or, with a `store`, the slots of a cache."""
+
+    def __init__(self, branches: list[Branch], device: torch.device, store: Store | None = None) -> None:
+        self.store = store
+        self.positions = np.concatenate([np.arange(len(path) - new, len(path)) for path, new in branches])
+        # Leading one-token branches, which is what decoding makes, share one padded call. The rest get one each.
+        tips = [branch.path for branch in takewhile(lambda branch: branch.new == 1, branches)]
+        rest = branches[len(tips) :]
+        lengths = np.array([len(path) for path in tips], np.int64)
+        width = lengths.max(initial=0)
+        padded = [np.resize(path, width) for path in tips]  # By repetition: an unwritten slot may hold NaN.
+        self.visible = torch.as_tensor(np.arange(width) < lengths[:, None, None, None], device=device)
+        self.read = torch.as_tensor(np.concatenate(padded + [branch.path for branch in rest]), device=device)
+        self.query_sizes = [len(tips), *(branch.new for branch in rest)]
+        self.key_sizes = [len(tips) * width, *(len(branch.path) for branch in rest)]
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Every tensor is [tokens, heads, width]."""
+        if self.store:
+            key, value = self.store(key, value)
+        # The CPU's float32 kernel beats its bfloat16 one, above all in backward.
+        dtype = query.dtype if query.is_cuda else torch.float32
+        keys, values = (x.index_select(0, self.read).to(dtype).split(self.key_sizes) for x in (key, value))
+        tips, *rest = zip(query.to(dtype).split(self.query_sizes), keys, values, strict=True)
+        outputs = [attend_tips(*tips, self.visible, scale)] if len(self.visible) else []
+        return torch.cat(outputs + [attend_branch(*branch, scale) for branch in rest]).to(query.dtype)
+
+
+def attend_tips(query: Tensor, key: Tensor, value: Tensor, visible: Tensor, scale: float | None) -> Tensor:
+    key, value = (x.unflatten(0, (len(query), -1)).transpose(1, 2) for x in (key, value))
+    # The query heads that share a key head stand in for a sequence, so keys need not be repeated.
+    return sdpa(query.unflatten(1, (key.shape[1], -1)), key, value, visible, scale=scale).flatten(1, 2)
+
+
+def attend_branch(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    if query.is_cuda and (query.dtype == torch.float32 or value.shape != key.shape):
+        # Flash attention cannot take these, and the other fused kernel cannot share key heads.
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    whole = len(query) == len(key)
+    mask = None if whole else causal_lower_right(len(query), len(key))
+    query, key, value = (x[None].transpose(1, 2) for x in (query, key, value))
+    output = sdpa(query, key, value, mask, is_causal=whole, scale=scale, enable_gqa=query.shape[1] != key.shape[1])
+    return output[0].transpose(0, 1)
+
+
+def tree_attention(
+    _module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    extras = (attention_mask, *map(options.get, ("softcap", "s_aux", "position_bias", "sliding_window")))
+    if "tree" not in options or any(extra is not None for extra in extras):
+        raise NotImplementedError("this model's attention is more than causal")
+    query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
+    return options["tree"].attend(query, key, value, options.get("scaling"))[None], None
+
+
+AttentionInterface.register("tree", tree_attention)
