@@ -1,6 +1,7 @@
 """Decoding for any architecture, on the model's own cache. Sequences of one length that start together run together."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ BATCH_TOKENS = 2**17
 
 @dataclass
 class Cohort:
-    cache: DynamicCache
+    cache: Any
     sequences: list[list[int]]  # Line by line of the cache, which has seen all but the last token of each.
 
 

@@ -1,5 +1,6 @@
 """The last projection, to float32 logits at the cost of bfloat16 ones."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,3 +26,6 @@ class Float32Projection(torch.autograd.Function):
         hidden, weight = ctx.saved_tensors
         grad = grads[0].to(weight.dtype)
         return grad @ weight, grad.T @ hidden
+
+
+project: Callable[[Tensor, Tensor], Tensor] = Float32Projection.apply

@@ -23,7 +23,7 @@ class Optimizer:
             weight.grad_dtype = torch.float32
         self.adamw = torch.optim.AdamW(self.master.parameters(), fused=True)
         # Allocated now, so that running out of memory cannot interrupt an update.
-        self.state = {}
+        self.state: dict[str, torch.Tensor] = {}
         for name, master in self.master.named_parameters():
             moments = {key: torch.zeros_like(master) for key in ("exp_avg", "exp_avg_sq")}
             self.adamw.state[master] = {"step": master.new_zeros(()), **moments}

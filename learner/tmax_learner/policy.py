@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, DynamicCache, DynamicLayer, PreTrainedModel
 
 from .attention import Branch, Tree
-from .head import Float32Projection
+from .head import project
 from .protocol import Refusal
 
 # The most tokens that one pass packs together or prefills.
@@ -21,10 +21,10 @@ ROW_TOKENS = {"cpu": 1024, "cuda": 4096}
 def load_model(folder: Path, dtype: torch.dtype, device: torch.device) -> PreTrainedModel:
     if not (folder / "config.json").is_file():
         raise FileNotFoundError("the folder has no config.json")
-    model: Any
-    model, report = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, local_files_only=True, trust_remote_code=False, output_loading_info=True
     )
+    model, report = loaded
     if missing := report["missing_keys"]:
         raise ValueError(f"{len(missing)} weights are missing, such as {min(missing)}")
     placed: PreTrainedModel = model.to(device).eval()  # Training stays in eval mode too, for no dropout.
@@ -33,7 +33,7 @@ def load_model(folder: Path, dtype: torch.dtype, device: torch.device) -> PreTra
 
 def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
 
 
@@ -41,6 +41,8 @@ class Policy:
     def __init__(self, folder: Path, precision: str) -> None:
         # A confident model's gradients are full of denormals. Threads inherit this, so it precedes any tensor work.
         torch.set_flush_denormal(True)
+        # cuDNN plans its attention anew for every shape, and rows seldom repeat one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self.folder = folder
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         if precision == "auto":
@@ -50,7 +52,7 @@ class Policy:
         self.model = load_model(folder, self.dtype, self.device)
         self.head = self.model.get_output_embeddings()
         self.config = self.model.config.get_text_config()
-        self.vocabulary: int = self.model.get_input_embeddings().weight.shape[0]
+        self.vocabulary: int = self.config.vocab_size
         self.context: float = getattr(self.config, "max_position_embeddings", None) or torch.inf
         self.row_tokens = ROW_TOKENS[self.device.type]
         self.token_bytes = 0  # Of keys and values, over all layers.
@@ -77,7 +79,7 @@ class Policy:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[tokens, width] hidden states to [tokens, vocabulary] float32 logits."""
-        logits: Tensor = Float32Projection.apply(hidden.to(self.dtype), self.head.weight)
+        logits = project(hidden.to(self.dtype), self.head.weight)
         if self.head.bias is not None:
             logits = logits + self.head.bias
         if scale := getattr(self.config, "logit_scale", None):

@@ -35,7 +35,8 @@ def create_app(learner: Learner, token: str) -> FastAPI:
     async def complete(request: CompletionRequest, connection: Request) -> dict[str, Any]:
         learner.policy.check(request.prompt, request.max_tokens)
         reply = asyncio.wrap_future(learner.complete(request))
-        departure = asyncio.ensure_future(connection.receive())  # After the body, only a disconnect can arrive.
+        # After the body, only a disconnect can arrive.
+        departure: asyncio.Future[Any] = asyncio.ensure_future(connection.receive())
         await asyncio.wait([reply, departure], return_when=asyncio.FIRST_COMPLETED)
         departure.cancel()
         if reply.cancel():

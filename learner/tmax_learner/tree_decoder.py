@@ -14,6 +14,13 @@ MAX_SLOTS = 2**20
 ROOT = -1
 
 
+def cache_bytes(device: torch.device) -> int:
+    if device.type == "cpu":
+        return CPU_CACHE_BYTES
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info()[0] // 2
+
+
 class PrefixCache:
     """Which slot holds which token after which prefix. Slots that no running sequence uses stay until evicted."""
 
@@ -63,11 +70,7 @@ class PrefixCache:
 class TreeDecoder:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        budget = CPU_CACHE_BYTES
-        if policy.device.type == "cuda":
-            torch.cuda.empty_cache()
-            budget = torch.cuda.mem_get_info()[0] // 2
-        self.cache = PrefixCache(min(budget // policy.token_bytes, MAX_SLOTS))
+        self.cache = PrefixCache(min(cache_bytes(policy.device) // policy.token_bytes, MAX_SLOTS))
         self.pools: list[list[Tensor]] = []  # Per layer: keys and values, by slot.
 
     def decode(self, sequences: list[list[int]]) -> tuple[Tensor, dict[int, int]]:

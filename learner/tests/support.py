@@ -1,0 +1,69 @@
+"""Requests to send, and stock Transformers as the reference to compare with."""
+
+from random import Random
+
+import torch
+from tiny_model import VOCABULARY
+
+from tmax_learner.protocol import CompletionRequest
+
+SFT = {"kind": "sft"}
+DPPO = {"kind": "dppo", "divergence": "tv", "threshold": 0.1, "temperature": 0.7}
+
+
+def random_tokens(count, seed):
+    return Random(seed).choices(range(VOCABULARY), k=count)
+
+
+def train_body(sequences, loss=SFT, **settings):
+    defaults = {"learning_rate": 1e-3, "weight_decay": 0.01, "max_grad_norm": 1.0}
+    return {"loss": loss, "sequences": sequences, **defaults, **settings}
+
+
+def branching_batch(seed=0):
+    """Sequences that share a prefix, repeat, end inside one another, or share nothing."""
+    random, stem = Random(seed), random_tokens(20, seed)
+    long = stem + random_tokens(25, seed + 1)
+    batch = [long, long, long[:30], long[:31], stem + random_tokens(9, seed + 2), random_tokens(17, seed + 3), [1, 2]]
+    return [
+        {
+            "tokens": tokens,
+            "mask": [0, *random.choices([0, 1], k=len(tokens) - 2), 1],
+            "logprobs": [-random.expovariate(0.4) for _ in tokens],
+            "advantage": random.uniform(-1, 1),
+        }
+        for tokens in batch
+    ]
+
+
+def reference_logprobs(model, tokens, temperature=1.0):
+    """The logprob of each token after the first, with no cache, batch or tree."""
+    ids = torch.tensor(tokens, device=model.device)
+    logits = model(input_ids=ids[None], use_cache=False).logits[0, :-1]
+    return (logits / temperature).log_softmax(-1).gather(-1, ids[1:, None])[:, 0]
+
+
+def rollout(prompt, choice, advantage=1.0):
+    return {
+        "tokens": prompt + choice["token_ids"],
+        "mask": [0] * len(prompt) + [1] * len(choice["token_ids"]),
+        "logprobs": [None] * len(prompt) + choice["logprobs"]["token_logprobs"],
+        "advantage": advantage,
+    }
+
+
+def submit(learner, prompt, **settings):
+    reply = learner.complete(CompletionRequest(prompt=prompt, **settings))
+    learner.jobs.get()()
+    return reply
+
+
+def finish(learner, *replies):
+    while not all(reply.done() for reply in replies):
+        learner.sampler.step()
+    return [reply.result()["choices"][0] for reply in replies]
+
+
+def wait(learner, future):
+    learner.jobs.get()()
+    return future.result()
