@@ -1,0 +1,71 @@
+#!/usr/bin/env node
+import { Console } from 'node:console';
+import { createRequire } from 'node:module';
+import { Command, CommanderError } from 'commander';
+import { FatalError, UsageError } from '../engine/errors.ts';
+
+// Standard output is for results alone, whatever a library or a user's module logs.
+globalThis.console = new Console(process.stderr);
+
+const collect = (value: string, earlier: string[] = []) => [...earlier, value];
+
+const program = new Command('tmax')
+  .description('Generate tasks, solve them, train and evaluate terminal agents, from one YAML recipe.')
+  .version(createRequire(import.meta.url)('tmax-engine/package.json').version)
+  .exitOverride();
+
+const recipeCommand = (name: string) =>
+  program
+    .command(name)
+    .argument('<recipe>', 'a path, or a shipped name such as quickstart')
+    .option('--set <path=value>', 'change one value of the recipe; may be repeated', collect)
+    .option('--fresh <stage>', 'recompute a stage, keeping its earlier results; may be repeated', collect)
+    .option('--json', 'print one JSON document');
+
+// Each command is imported when it is used, so that the quick ones do not pay for Temporal.
+program
+  .command('setup')
+  .description('install what is missing for local runs')
+  .option('--no-learner', 'leave out PyTorch, which only local weights need')
+  .action(async (options) => (await import('../engine/hosts/setup.ts')).setUp(options, console.log));
+
+recipeCommand('run')
+  .description('run a recipe, or resume it')
+  .action(async (recipe, options) => (await import('./run.ts')).runCommand(recipe, options));
+
+recipeCommand('plan')
+  .description('check a recipe, and show what would run and what would be reused')
+  .action(async (recipe, options) => (await import('./plan.ts')).planCommand(recipe, options));
+
+program
+  .command('report')
+  .description("show the scores in a stage's folder")
+  .argument('<dir>')
+  .option('--json', 'print one JSON document')
+  .action(async (dir, options) => (await import('./report.ts')).reportCommand(dir, options));
+
+program
+  .command('worker')
+  .description('run workflows and activities until stopped')
+  .option('--queue <resource>', 'workflows, containers or gpus; may be repeated (default: all)', collect)
+  .action(async (options) => (await import('./worker.ts')).workerCommand(options));
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? 0 : 2;
+  } else {
+    const isExplained =
+      error instanceof UsageError || error instanceof FatalError || (error instanceof Error && 'syscall' in error);
+    console.error(isExplained ? error.message : error);
+    process.exitCode = error instanceof UsageError ? 2 : 1;
+    if (process.argv.includes('--json')) {
+      process.stdout.write(
+        `${JSON.stringify({ status: 'failed', error: error instanceof Error ? error.message : error })}\n`,
+      );
+    }
+  }
+}
+// An image build that was cancelled, or a timer in a user's module, must not keep the command alive.
+process.stdout.write('', () => process.exit());

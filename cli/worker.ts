@@ -1,0 +1,37 @@
+import { once } from 'node:events';
+import { UsageError } from '../engine/errors.ts';
+import { connectDocker } from '../engine/hosts/docker-engine.ts';
+import { suggest } from '../engine/recipe/faults.ts';
+import { Store } from '../engine/store/store.ts';
+import { queues, type Resource } from '../temporal.config.ts';
+import { RESOURCES, startWorkers } from './temporal.ts';
+import { isListening, startLocalServer } from './temporal-server.ts';
+
+/** Where the `temporal` command looks when it is given no address. */
+const DEFAULT_PORT = 7233;
+
+export async function workerCommand({ queue = RESOURCES }: { queue?: string[] }): Promise<void> {
+  const unknown = queue.find((name) => !RESOURCES.includes(name as Resource));
+  if (unknown) throw new UsageError(`--queue ${unknown}: there is no such queue; ${suggest(unknown, RESOURCES)}`);
+  const resources = [...new Set(queue)] as Resource[];
+  const store = new Store();
+  await store.open();
+  if (resources.some((resource) => resource !== 'workflows')) await connectDocker();
+
+  const needsServer = !process.env.TEMPORAL_ADDRESS && !(await isListening(DEFAULT_PORT));
+  await using server = needsServer ? await startLocalServer({ port: DEFAULT_PORT, ui: true }) : undefined;
+  if (server) console.log(`Started a local Temporal server. Its UI is at http://localhost:${DEFAULT_PORT + 1000}`);
+  const address = process.env.TEMPORAL_ADDRESS || `127.0.0.1:${DEFAULT_PORT}`;
+  await using workers = await startWorkers(address, store, resources);
+  console.log(
+    `Polling ${resources.map((resource) => queues[resource]).join(', ')} at ${address}, with the store ${store.root}`,
+  );
+
+  await Promise.race([
+    once(process, 'SIGINT'),
+    once(process, 'SIGTERM'),
+    workers.running,
+    ...(server ? [server.failure] : []),
+  ]);
+  console.log('Stopping. Other workers will take over the work that was under way.');
+}

@@ -1,0 +1,29 @@
+/** The recipe, an input file or the command line is wrong. Nothing has been spent. */
+export class UsageError extends Error {
+  override name = 'UsageError';
+}
+
+/** Trying again cannot help, as with a bad credential. It fails the stage. */
+export class FatalError extends Error {
+  override name = 'FatalError';
+}
+
+/** Something outside the sandbox failed. The episode is lost, never scored. */
+export class Outage extends Error {
+  override name = 'Outage';
+  readonly source: 'sandbox' | 'image' | 'model' | 'verifier';
+
+  constructor(source: Outage['source'], message: string) {
+    super(message);
+    this.source = source;
+  }
+}
+
+export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+
+/** For `.catch()`: turns the named system errors into `undefined`. */
+export const ignoring =
+  (...codes: string[]) =>
+  (error: NodeJS.ErrnoException): undefined => {
+    if (!codes.includes(error.code ?? '')) throw error;
+  };

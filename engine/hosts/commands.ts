@@ -1,0 +1,32 @@
+import { FatalError } from '../errors.ts';
+
+/** Says what set-up is doing. Left out, nothing may be installed. */
+export type Say = (line: string) => void;
+
+export const isRoot = (): boolean => process.getuid?.() === 0;
+
+export const onPath = async (program: string): Promise<string | undefined> =>
+  (await (await import('which')).default(program, { nothrow: true })) ?? undefined;
+
+/** Runs a program to its end. A failure says how its output ended. */
+export async function run(program: string, args: string[], env?: Record<string, string>): Promise<void> {
+  const { execa } = await import('execa');
+  const { failed, all, shortMessage } = await execa(program, args, { env, all: true, stdin: 'ignore', reject: false });
+  if (failed) throw new FatalError(`${shortMessage}\n${all?.slice(-1500) ?? ''}`.trim());
+}
+
+/** Installs Debian packages where this user can. It returns false, having changed nothing, anywhere else. */
+export async function aptInstall(packages: string[], say: Say): Promise<boolean> {
+  if (!isRoot() || !(await onPath('apt-get'))) return false;
+  say(`Installing ${packages.join(', ')} with apt-get`);
+  // One broken source fails the update, though the others may be all that the install needs.
+  await run('apt-get', ['update']).catch(() => {});
+  await run('apt-get', ['install', '-y', '--no-install-recommends', ...packages], {
+    DEBIAN_FRONTEND: 'noninteractive',
+  });
+  return true;
+}
+
+/** Set-up cannot provide a piece: this names the one command that will. */
+export const mustRun = (problem: string, command: string): FatalError =>
+  new FatalError(`${problem} Run:\n  ${command}`);

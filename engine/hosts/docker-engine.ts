@@ -1,0 +1,53 @@
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+import Docker from 'dockerode';
+import { FatalError, messageOf } from '../errors.ts';
+import { TIMED_OUT, within } from '../sandbox/script.ts';
+import { isRoot, mustRun, type Say } from './commands.ts';
+import { privateSocket, startPrivateEngine } from './private-engine.ts';
+
+const PING_TIMEOUT_S = 10;
+
+/** Docker Engine, rootless Docker, Docker Desktop and Colima. */
+const usualSockets = () => [
+  '/var/run/docker.sock',
+  ...(process.env.XDG_RUNTIME_DIR ? [join(process.env.XDG_RUNTIME_DIR, 'docker.sock')] : []),
+  ...['.docker/run', '.docker/desktop', '.colima/default'].map((folder) => join(homedir(), folder, 'docker.sock')),
+];
+
+/** Why the engine does not answer; undefined if it does. */
+export const silence = (docker: Docker): Promise<string | undefined> =>
+  within(PING_TIMEOUT_S, docker.ping()).then(
+    (answer) => (answer === TIMED_OUT ? 'it timed out' : undefined),
+    messageOf,
+  );
+
+/** The engine at `DOCKER_HOST`; or the user's own, if one answers; or a private one, started if need be. */
+export async function connectDocker(say?: Say): Promise<Docker> {
+  if (process.env.DOCKER_HOST) {
+    const docker = new Docker();
+    const reason = await silence(docker);
+    if (reason) throw new FatalError(`The container engine at DOCKER_HOST does not answer: ${reason}`);
+    return docker;
+  }
+  const reasons: string[] = [];
+  for (const socketPath of [...usualSockets(), privateSocket()]) {
+    const docker = new Docker({ socketPath });
+    const reason = await silence(docker);
+    if (!reason) return docker;
+    reasons.push(reason);
+  }
+  if (process.platform === 'darwin')
+    throw mustRun('No container engine answers.', 'brew install colima && colima start');
+  if (reasons[0]?.includes('EACCES')) {
+    throw mustRun('Docker is running, but you may not use it.', 'sudo usermod -aG docker $USER && newgrp docker');
+  }
+  if (!isRoot())
+    throw mustRun(
+      'No container engine answers.',
+      'sudo apt-get install docker.io && sudo usermod -aG docker $USER && newgrp docker',
+    );
+  const docker = new Docker({ socketPath: privateSocket() });
+  await startPrivateEngine(async () => !(await silence(docker)), say);
+  return docker;
+}

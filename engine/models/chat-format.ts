@@ -1,0 +1,143 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Template } from '@huggingface/jinja';
+import { Tokenizer } from '@huggingface/tokenizers';
+import { FatalError, ignoring } from '../errors.ts';
+import { readJson } from '../store/store.ts';
+import { type AssistantMessage, type Message, parseObject, type Tool, toolCall } from './model.ts';
+import { spellOutTools } from './tool-text.ts';
+
+/** A Unicode noncharacter. It splits whatever in a message looks like a control token, so that it stays text. */
+const SPLIT = '\uFDD0';
+const PROBE = 'Probe7f3a';
+const QUESTION: Message = { role: 'user', content: '?' };
+
+interface Files {
+  tokenizer: { added_tokens?: { id: number; content: string; special: boolean }[] };
+  tokenizerConfig: Record<string, unknown>;
+  template: string;
+  config: { max_position_embeddings?: number; n_positions?: number; text_config?: Files['config'] };
+  generation?: { eos_token_id?: number | number[] };
+}
+
+/**
+ * A model's own chat template and tokenizer, applied a turn at a time. Earlier turns are never rendered
+ * again, so sampled tokens stay as they were sampled, and SFT trains on just what a rollout would see.
+ */
+export class ChatFormat {
+  readonly contextTokens: number;
+  readonly endOfTurn: number;
+  readonly stopTokens: number[];
+  readonly #tokenizer: Tokenizer;
+  readonly #template: Template;
+  readonly #namedTokens: Record<string, unknown>;
+  readonly #controlTexts: string[];
+  readonly #endOfTurnText: string;
+  #knowsTools = true;
+
+  static async load(folder: string): Promise<ChatFormat> {
+    const optional = <T>(name: string) => readJson<T>(join(folder, name)).catch(ignoring('ENOENT'));
+    const tokenizerConfig = (await optional<Files['tokenizerConfig']>('tokenizer_config.json')) ?? {};
+    const inline = tokenizerConfig.chat_template as string | { name: string; template: string }[] | undefined;
+    const template =
+      (await readFile(join(folder, 'chat_template.jinja'), 'utf8').catch(ignoring('ENOENT'))) ??
+      (Array.isArray(inline) ? inline.find(({ name }) => name === 'default')?.template : inline);
+    if (!template) throw new FatalError(`The model in ${folder} has no chat template. Use an instruction-tuned one.`);
+    return new ChatFormat({
+      template,
+      tokenizerConfig,
+      tokenizer: await readJson(join(folder, 'tokenizer.json')),
+      config: await readJson(join(folder, 'config.json')),
+      generation: await optional('generation_config.json'),
+    });
+  }
+
+  private constructor({ tokenizer, tokenizerConfig, template, config, generation }: Files) {
+    this.#tokenizer = new Tokenizer(tokenizer, tokenizerConfig);
+    this.#template = new Template(template);
+    const named = Object.entries(tokenizerConfig).filter(([name]) => name.endsWith('_token'));
+    this.#namedTokens = Object.fromEntries(
+      named.map(([name, token]) => [name, (token as { content?: string })?.content ?? token]),
+    );
+    const control = (tokenizer.added_tokens ?? []).filter(({ special }) => special);
+    this.#controlTexts = control.map(({ content }) => content);
+    const text = config.text_config ?? config;
+    this.contextTokens = text.max_position_embeddings ?? text.n_positions ?? Number.MAX_SAFE_INTEGER;
+
+    const probeTool: Tool = {
+      type: 'function',
+      function: { name: PROBE, description: '', parameters: { properties: {} } },
+    };
+    this.#knowsTools = this.#render([QUESTION], true, [probeTool]).includes(PROBE);
+    const ending = this.#encode(afterProbe(this.#render([QUESTION, { role: 'assistant', content: PROBE }], false)));
+    const endOfTurn = control.find(({ id }) => id === ending.find((token) => control.some(({ id }) => id === token)));
+    if (!endOfTurn)
+      throw new FatalError("The model's chat template ends a reply with no special token, so sampling could not stop.");
+    this.endOfTurn = endOfTurn.id;
+    this.#endOfTurnText = endOfTurn.content;
+    this.stopTokens = [...new Set([endOfTurn.id].concat(generation?.eos_token_id ?? []))];
+  }
+
+  /** The first messages, up to where the model starts to write. */
+  opening(messages: readonly Message[], tools: Tool[] | undefined): number[] {
+    return this.#encode(this.#render(messages, true, tools));
+  }
+
+  /** What the model would have to sample to give this reply, through its end-of-turn token. */
+  reply(message: AssistantMessage): number[] {
+    const prompt = this.#render([QUESTION], true);
+    const whole = this.#render([QUESTION, message], false);
+    if (!whole.startsWith(prompt))
+      throw new FatalError("The model's chat template writes a reply differently from how it prompts for one.");
+    return [...this.#encode(whole.slice(prompt.length, whole.lastIndexOf(this.#endOfTurnText))), this.endOfTurn];
+  }
+
+  /** From just after a reply's end-of-turn token to where the model writes again. */
+  answers(messages: readonly Message[]): number[] {
+    const calls = messages.flatMap((message) =>
+      message.role === 'tool' ? [toolCall(message.tool_call_id, 'tool', { PROBE })] : [],
+    );
+    const reply: Message = { role: 'assistant', content: PROBE, tool_calls: calls.length > 0 ? calls : undefined };
+    const text = this.#render([QUESTION, reply, ...messages], true);
+    const replyEnd = text.indexOf(this.#endOfTurnText, text.indexOf(PROBE));
+    return this.#encode(text.slice(replyEnd + this.#endOfTurnText.length));
+  }
+
+  decode(tokens: number[]): string {
+    const options = { skip_special_tokens: false, clean_up_tokenization_spaces: false };
+    // Embeddings are often padded past the vocabulary, and a model can sample from the padding.
+    const known = tokens.filter((token) => this.#tokenizer.id_to_token(token) !== undefined);
+    return known.length > 0 ? this.#tokenizer.decode(known, options) : '';
+  }
+
+  #render(messages: readonly Message[], add_generation_prompt: boolean, tools?: Tool[]): string {
+    const prepared = (this.#knowsTools ? messages : spellOutTools(messages, tools)).map(withParsedArguments);
+    const inert = JSON.parse(
+      JSON.stringify(prepared, (_, value) => (typeof value === 'string' ? this.#defuse(value) : value)),
+    );
+    return this.#template.render({ ...this.#namedTokens, messages: inert, tools, add_generation_prompt });
+  }
+
+  #defuse(text: string): string {
+    return this.#controlTexts.reduce(
+      (safe, control) => safe.replaceAll(control, () => control[0] + SPLIT + control.slice(1)),
+      text,
+    );
+  }
+
+  #encode(text: string): number[] {
+    return text.split(SPLIT).flatMap((piece) => this.#tokenizer.encode(piece, { add_special_tokens: false }).ids);
+  }
+}
+
+const afterProbe = (text: string): string => text.slice(text.indexOf(PROBE) + PROBE.length);
+
+/** Templates take a call's arguments as an object, where the chat API has JSON text. */
+function withParsedArguments(message: Message): object {
+  if (message.role !== 'assistant') return message;
+  const tool_calls = message.tool_calls?.map((call) => ({
+    ...call,
+    function: { name: call.function.name, arguments: parseObject(call.function.arguments) },
+  }));
+  return { ...message, tool_calls };
+}

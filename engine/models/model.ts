@@ -1,0 +1,86 @@
+import { isRecord } from '../collections.ts';
+
+// Messages are in OpenAI's chat format.
+
+export interface ToolCall {
+  id: string;
+  type: 'function';
+  function: { name: string; arguments: string };
+}
+
+export interface AssistantMessage {
+  role: 'assistant';
+  content: string;
+  reasoning_content?: string;
+  tool_calls?: ToolCall[];
+}
+
+export type Message =
+  | { role: 'system' | 'user'; content: string }
+  | { role: 'tool'; content: string; tool_call_id: string }
+  | AssistantMessage;
+
+export interface Tool {
+  type: 'function';
+  function: { name: string; description: string; parameters: Record<string, unknown> };
+}
+
+export interface Sampling {
+  temperature: number;
+  top_p: number;
+  max_tokens: number;
+  max_context_tokens: number;
+  seed: number;
+}
+
+export interface Usage {
+  prompt_tokens: number;
+  completion_tokens: number;
+}
+
+export interface Reply {
+  message: AssistantMessage;
+  usage: Usage;
+  /** What the reply takes off the agent's time limit. Failed requests and waits for the learner take nothing. */
+  seconds: number;
+}
+
+/** An episode as the model saw it. `mask` is 1 on the tokens that it wrote. */
+export interface TokenSequence {
+  tokens: number[];
+  mask: number[];
+  logprobs: number[];
+}
+
+export interface Conversation {
+  /** `messages` only ever grows. Undefined means that the context is full. */
+  reply(messages: readonly Message[], signal: AbortSignal): Promise<Reply | undefined>;
+  /** Only for a model that is sampled token by token. */
+  readonly sequence?: TokenSequence;
+}
+
+export type Model = (tools: Tool[] | undefined, sampling: Sampling) => Conversation;
+
+export const toolCall = (id: string, name: string, values: unknown): ToolCall => ({
+  id,
+  type: 'function',
+  function: { name, arguments: JSON.stringify(values ?? {}) },
+});
+
+/** Empty if the model wrote anything but a JSON object. */
+export function parseObject(json: string): Record<string, unknown> {
+  try {
+    const value: unknown = JSON.parse(json);
+    return isRecord(value) ? value : {};
+  } catch {
+    return {};
+  }
+}
+
+/** A chat template may open the reasoning itself, so only the closing tag is sure to be in a reply. */
+export function splitReasoning(text: string): { reasoning?: string; answer: string } {
+  const end = text.indexOf('</think>');
+  if (end < 0 && !text.trimStart().startsWith('<think>')) return { answer: text };
+  const reasoning = (end < 0 ? text : text.slice(0, end)).replace('<think>', '').trim();
+  return { reasoning, answer: end < 0 ? '' : text.slice(end + '</think>'.length).trimStart() };
+}

@@ -1,0 +1,24 @@
+import assert from 'node:assert';
+import type { ServedModel } from '../../schemas/models.ts';
+import type { StageContext } from '../stages/stage.ts';
+import { localFolder, type Weights } from './weights.ts';
+
+export type WeightsSource = Weights | { provider: 'stage'; stage: string };
+
+/** Where a stage's model comes from. */
+export type ModelSource = ServedModel | WeightsSource;
+
+export interface LocatedWeights {
+  id: string;
+  /** Task digests, as far as this store knows. */
+  trained_on: string[];
+  folder(signal: AbortSignal): Promise<string>;
+}
+
+export function locateWeights(source: WeightsSource, { store, input }: StageContext): LocatedWeights {
+  if (source.provider === 'huggingface')
+    return { id: source.id, trained_on: [], folder: (signal) => localFolder(source, signal) };
+  const { weights } = input(source.stage);
+  assert(weights, 'A stage that gives no weights is refused as a model.');
+  return { id: weights.id, trained_on: weights.trained_on, folder: async () => store.path(weights.ref) };
+}

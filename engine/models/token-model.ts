@@ -1,0 +1,52 @@
+import type OpenAI from 'openai';
+import { seedOf } from '../random.ts';
+import type { Api } from './api.ts';
+import type { ChatFormat } from './chat-format.ts';
+import type { Model } from './model.ts';
+import { TokenTranscript } from './token-transcript.ts';
+import { parseReply } from './tool-text.ts';
+
+/** A model sampled through vLLM's token-in, token-out API, so that training sees exactly what was sampled. */
+export function tokenModel(api: Api, format: ChatFormat): Model {
+  return (tools, { temperature, top_p, max_tokens, max_context_tokens, seed }) => {
+    const transcript = new TokenTranscript(format, tools);
+    return {
+      sequence: transcript.sequence,
+      async reply(messages, signal) {
+        const unseen = transcript.unseen(messages);
+        const prompt = transcript.sequence.tokens.concat(unseen);
+        const room = Math.min(max_context_tokens, format.contextTokens) - prompt.length;
+        if (room <= 0) return undefined;
+        const body = {
+          model: 'policy',
+          prompt,
+          max_tokens: Math.min(max_tokens, room),
+          temperature,
+          top_p,
+          seed: seedOf(seed, messages.length),
+          logprobs: 1,
+          stop_token_ids: format.stopTokens,
+          return_token_ids: true,
+        };
+        const answer = await api.call(async (client, signal) => {
+          const { choices } = await client.completions.create(body, { signal });
+          const { token_ids, logprobs } = choices[0] as OpenAI.CompletionChoice & { token_ids?: number[] };
+          if (!token_ids?.length || logprobs?.token_logprobs?.length !== token_ids.length) {
+            throw new Error('its reply lacks token ids or their logprobs');
+          }
+          return { tokens: token_ids, logprobs: logprobs.token_logprobs };
+        }, signal);
+        if (!answer) return undefined;
+
+        const { tokens, logprobs } = answer.value;
+        transcript.addTurn(messages, unseen, tokens, logprobs);
+        const text = format.decode(tokens.filter((token) => !format.stopTokens.includes(token)));
+        return {
+          message: parseReply(text, tools !== undefined, messages.length),
+          usage: { prompt_tokens: prompt.length, completion_tokens: tokens.length },
+          seconds: 0,
+        };
+      },
+    };
+  };
+}

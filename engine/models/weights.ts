@@ -1,0 +1,50 @@
+import { readdir, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { WeightsModel } from '../../schemas/models.ts';
+import { FatalError, UsageError } from '../errors.ts';
+import { digestFile, keyOf } from '../hash.ts';
+import { cachePath } from '../paths.ts';
+import { displayPath, resolvePath } from '../recipe/yaml-file.ts';
+import { exists, Store } from '../store/store.ts';
+import type { HubSnapshot } from './hub.ts';
+import { checkComplete, isModelFile } from './model-files.ts';
+
+/** Weights in Hugging Face format. `id` stands for the content of their files. */
+export type Weights = { provider: 'huggingface'; id: string } & ({ folder: string } | { hub: HubSnapshot });
+
+export async function resolveWeights({ model, revision }: WeightsModel, from: string): Promise<Weights> {
+  const folder = resolvePath(from, model);
+  if (await exists(folder)) return { provider: 'huggingface', id: await digestFolder(folder), folder };
+  if (!/^\w[\w.-]*(\/[\w.-]+)?$/.test(model)) throw new UsageError(`${displayPath(folder)} is not a folder`);
+  const hub = await (await import('./hub.ts')).resolveSnapshot(model, revision);
+  checkComplete(
+    model,
+    hub.files.map(({ path }) => path),
+  );
+  return { provider: 'huggingface', id: keyOf(hub.files), hub };
+}
+
+/** The weights' folder on this host, downloaded if need be. */
+export async function localFolder(weights: Weights, signal: AbortSignal): Promise<string> {
+  if ('hub' in weights) return (await import('./hub.ts')).downloadSnapshot(weights.hub, signal);
+  if ((await digestFolder(weights.folder)) !== weights.id) {
+    throw new FatalError(
+      `The weights in ${weights.folder} changed after the run started. Run again to use the new ones.`,
+    );
+  }
+  return weights.folder;
+}
+
+/** Weights take minutes to read, so each file's digest is remembered for as long as the file is untouched. */
+async function digestFolder(folder: string): Promise<string> {
+  const names = (await readdir(folder)).filter(isModelFile).sort();
+  checkComplete(displayPath(folder), names);
+  const memory = new Store(cachePath('digests'));
+  const digests = names.map(async (name) => {
+    const { dev, ino, size, mtimeMs, ctimeMs } = await stat(join(folder, name));
+    const ref = keyOf([dev, ino, size, mtimeMs, ctimeMs]);
+    if (!(await memory.has(ref))) await memory.commitJson(ref, await digestFile(join(folder, name)));
+    return [name, await memory.read(ref)];
+  });
+  return keyOf(await Promise.all(digests));
+}

@@ -1,0 +1,76 @@
+import { realpath } from 'node:fs/promises';
+import { parse } from 'yaml';
+import { isRecord, lookup } from '../collections.ts';
+import { messageOf, UsageError } from '../errors.ts';
+import { Faults, faultLine, type KeyPath } from './faults.ts';
+import { displayPath, findYaml, readYaml, type Source } from './yaml-file.ts';
+
+/** A recipe as the merge of its bases, its own file and its `--set` values, in that order. */
+export class Layers {
+  readonly data: unknown;
+  readonly #sources: Source[];
+
+  private constructor(sources: Source[]) {
+    this.#sources = sources;
+    this.data = sources.reduce<unknown>((merged, source) => merge(merged, source.data), {});
+  }
+
+  static async read(reference: string, assignments: string[], folder: string): Promise<Layers> {
+    const files = await readWithBases(await findYaml(reference, folder), []);
+    return new Layers([...files, ...assignments.map((assignment) => parseAssignment(assignment, folder))]);
+  }
+
+  /** The last source that wrote the key, or as much of its path as any wrote. */
+  sourceOf(path: KeyPath): Source {
+    const source = this.#sources.findLast(({ data }) => valueAt(data, path) !== undefined);
+    return source ?? this.sourceOf(path.slice(0, -1));
+  }
+
+  locate(path: KeyPath): string {
+    return this.sourceOf(path).locate(path);
+  }
+}
+
+/** Maps merge, `null` deletes, and anything else replaces. The result shares no map with its inputs. */
+export function merge(base: unknown, overlay: unknown): unknown {
+  if (!isRecord(overlay)) return overlay;
+  const merged = new Map(Object.entries(isRecord(base) ? base : {}));
+  for (const [key, value] of Object.entries(overlay)) {
+    if (value === null) merged.delete(key);
+    else merged.set(key, merge(merged.get(key), value));
+  }
+  return Object.fromEntries(merged);
+}
+
+const valueAt = (data: unknown, path: KeyPath): unknown =>
+  path.reduce(
+    (value, key) => (value instanceof Object ? lookup(value as Record<string, unknown>, key) : undefined),
+    data,
+  );
+
+async function readWithBases(path: string, heirs: string[]): Promise<Source[]> {
+  const source = await readYaml(path);
+  const base = source.data.extends;
+  if (typeof base !== 'string') return [source];
+  const fault = (message: string) => new Faults([faultLine(source.locate(['extends']), ['extends'], message)]);
+  const basePath = await findYaml(base, source.folder).catch((error) => Promise.reject(fault(messageOf(error))));
+  const chain = [...heirs, await realpath(path)];
+  if (chain.includes(await realpath(basePath))) {
+    throw fault(`makes a cycle: ${[...chain, basePath].map(displayPath).join(' → ')}`);
+  }
+  return [...(await readWithBases(basePath, chain)), source];
+}
+
+function parseAssignment(assignment: string, folder: string): Source {
+  const [, path, text] = /^([^=]+)=(.*)$/s.exec(assignment) ?? [];
+  if (!path || !text) throw new UsageError(`--set ${assignment}: expected path=value, such as stages.policy.steps=10`);
+  if (path === 'extends') throw new UsageError('--set extends: only a recipe file can name its base');
+  let value: unknown;
+  try {
+    value = parse(text);
+  } catch (error) {
+    throw new UsageError(`--set ${path}: the value is not YAML: ${messageOf(error)}`);
+  }
+  const data = path.split('.').reduceRight((inner, key) => ({ [key]: inner }), value) as Source['data'];
+  return { data, folder, locate: () => '--set' };
+}

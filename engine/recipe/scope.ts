@@ -1,0 +1,122 @@
+import type { Recipe } from '../../schemas/recipe.ts';
+import type { Uses } from '../../schemas/stages.ts';
+import { lookup } from '../collections.ts';
+import { UsageError } from '../errors.ts';
+import type { ModelSource, WeightsSource } from '../models/source.ts';
+import { resolveWeights } from '../models/weights.ts';
+import { Faults, faultLine, type KeyPath, suggest } from './faults.ts';
+import type { Layers } from './layers.ts';
+
+export type Product = 'tasks' | 'episodes' | 'weights' | 'scores';
+
+const PRODUCTS: Record<Uses, Product> = {
+  generate: 'tasks',
+  import: 'tasks',
+  solve: 'episodes',
+  sft: 'weights',
+  rl: 'weights',
+  evaluate: 'scores',
+};
+
+/** The faults of one recipe, gathered so that all of them are reported at once. */
+export class Findings {
+  readonly layers: Layers;
+  readonly #lines: string[] = [];
+  readonly #faulty: KeyPath[] = [];
+
+  constructor(layers: Layers) {
+    this.layers = layers;
+  }
+
+  add(path: KeyPath, message: string): void {
+    this.#faulty.push(path);
+    this.#lines.push(faultLine(this.layers.locate(path), path, message));
+  }
+
+  /**
+   * Runs `resolve` with the folder of the file that set the key. If the key is faulty already, or turns out
+   * to be, the result is a hole. Callers only store it, and `throwIfAny` stops it from going any further.
+   */
+  async resolve<T>(path: KeyPath, resolve: (folder: string) => T | Promise<T>): Promise<T> {
+    const hole = undefined as T;
+    const overlaps = (faulty: KeyPath) => faulty.every((key, depth) => depth >= path.length || key === path[depth]);
+    if (this.#faulty.some(overlaps)) return hole;
+    try {
+      return await resolve(this.layers.sourceOf(path).folder);
+    } catch (error) {
+      if (error instanceof Faults) this.#lines.push(...error.lines);
+      else if (error instanceof UsageError || (error instanceof Error && 'syscall' in error))
+        this.add(path, error.message);
+      else throw error;
+      return hole;
+    }
+  }
+
+  throwIfAny(): void {
+    if (this.#lines.length > 0) throw new Faults(this.#lines);
+  }
+}
+
+/** What one stage sees while it turns the names and paths in its settings into what they stand for. */
+export class Scope {
+  /** The stages that this one names. */
+  readonly needs = new Set<string>();
+  /** The models that it names. */
+  readonly models: ModelSource[] = [];
+  readonly #name: string;
+  readonly #recipe: Recipe;
+  readonly #findings: Findings;
+
+  constructor(name: string, recipe: Recipe, findings: Findings) {
+    this.#name = name;
+    this.#recipe = recipe;
+    this.#findings = findings;
+  }
+
+  resolve<T>(key: string | KeyPath, resolve: (folder: string) => T | Promise<T>): Promise<T> {
+    return this.#findings.resolve(['stages', this.#name].concat(key), resolve);
+  }
+
+  fault(key: string, message: string): Promise<never> {
+    return this.resolve(key, () => Promise.reject(new UsageError(message)));
+  }
+
+  stage(key: string | KeyPath, name: string, product: Product): Promise<string> {
+    return this.resolve(key, () => this.#need(name, product));
+  }
+
+  async weights(key: string, name: string): Promise<WeightsSource> {
+    const source = await this.model(key, name);
+    if (source?.provider !== 'openai') return source;
+    return this.fault(key, `"${name}" is behind an API; training needs a huggingface model, or an sft or rl stage`);
+  }
+
+  async model(key: string | KeyPath, name: string): Promise<ModelSource> {
+    const source = await this.resolve<ModelSource>(key, () => {
+      const model = lookup(this.#recipe.models, name);
+      if (!model) return { provider: 'stage', stage: this.#need(name, 'weights', Object.keys(this.#recipe.models)) };
+      if (model.provider === 'huggingface') {
+        return this.#findings.resolve(['models', name, 'model'], (folder) => resolveWeights(model, folder));
+      }
+      return model;
+    });
+    this.models.push(source);
+    return source;
+  }
+
+  #need(name: string, product: Product, alsoAccepted: string[] = []): string {
+    const { stages } = this.#recipe;
+    const gives = (stage: string) => lookup(PRODUCTS, lookup(stages, stage)?.uses ?? '');
+    const accepted = [...alsoAccepted, ...Object.keys(stages).filter((stage) => gives(stage) === product)];
+    if (!lookup(stages, name)) {
+      const wanted = product === 'weights' ? 'a model or a stage' : 'a stage';
+      throw new UsageError(`"${name}" is not ${wanted} that gives ${product}; ${suggest(name, accepted)}`);
+    }
+    // A stage of an unknown kind has a fault of its own.
+    if ((gives(name) ?? product) !== product) {
+      throw new UsageError(`"${name}" gives ${gives(name)}, not ${product}; ${suggest(name, accepted)}`);
+    }
+    this.needs.add(name);
+    return name;
+  }
+}

@@ -1,0 +1,68 @@
+import { open, readdir } from 'node:fs/promises';
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import { destination, pino } from 'pino';
+import type { Status } from './results.ts';
+
+export type StageEvent =
+  | { event: 'start'; unit: string; total: number; done: number }
+  | { event: 'item'; task?: string; item?: string; score?: number }
+  | { event: 'lost'; item?: string; detail: string }
+  | { event: 'step'; step: number; steps: number; metrics: Record<string, number> }
+  | { event: 'retry'; detail: string }
+  | { event: 'end'; status: Status; reused: boolean };
+
+export type LoggedEvent = StageEvent & { stage: string; time: number };
+
+const SUFFIX = '.events.jsonl';
+
+/** A worker's log of one run. Each worker has a file of its own, because appends from two hosts do not interleave safely. */
+export class EventLog {
+  readonly #file;
+  readonly #logger;
+
+  constructor(folder: string, run: string) {
+    this.#file = destination({ dest: join(folder, `${hostname()}-${process.pid}${SUFFIX}`), sync: true, append: true });
+    this.#logger = pino({ base: { run } }, this.#file);
+  }
+
+  write(stage: string, event: StageEvent): void {
+    this.#logger[event.event === 'lost' || event.event === 'retry' ? 'warn' : 'info']({ stage, ...event });
+  }
+
+  [Symbol.dispose](): void {
+    this.#file.end();
+  }
+}
+
+/** Follows the logs of all of a run's workers. */
+export class EventReader {
+  readonly #folder: string;
+  readonly #offsets = new Map<string, number>();
+
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
+
+  /** The events since the last call, in order of time. */
+  async read(): Promise<LoggedEvent[]> {
+    const names = (await readdir(this.#folder)).filter((name) => name.endsWith(SUFFIX));
+    const lines = await Promise.all(names.map((name) => this.#newLines(name)));
+    return lines
+      .flat()
+      .map((line): LoggedEvent => JSON.parse(line))
+      .sort((a, b) => a.time - b.time);
+  }
+
+  async #newLines(name: string): Promise<string[]> {
+    const position = this.#offsets.get(name) ?? 0;
+    await using file = await open(join(this.#folder, name));
+    const { buffer, bytesRead } = await file.read({
+      buffer: Buffer.alloc((await file.stat()).size - position),
+      position,
+    });
+    const whole = buffer.subarray(0, bytesRead).lastIndexOf('\n') + 1;
+    this.#offsets.set(name, position + whole);
+    return buffer.toString('utf8', 0, whole).split('\n').slice(0, -1);
+  }
+}

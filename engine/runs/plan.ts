@@ -1,0 +1,41 @@
+import type { Uses } from '../../schemas/stages.ts';
+import { sum } from '../collections.ts';
+import type { Experiment } from '../recipe/load.ts';
+import type { Ref, Store } from '../store/store.ts';
+import type { StageEnd } from './results.ts';
+import { StageJob } from './stage-job.ts';
+
+export type PlannedStage = { name: string; uses: Uses; needs: string[]; notes: string[] } & (
+  | { action: 'reuse'; end: StageEnd }
+  | { action: 'run'; unit: string; total: number; pending: number }
+  /** Its key depends on results that do not exist yet. Items that turn out the same will still be reused. */
+  | { action: 'wait'; after: string[] }
+);
+
+/** What a run would do. It reads the store and changes nothing. */
+export async function plan(store: Store, experiment: Experiment): Promise<PlannedStage[]> {
+  await store.id();
+  const results = new Map<string, Ref>();
+  const planned: PlannedStage[] = [];
+  for (const { name, uses, needs } of experiment.stages) {
+    const after = needs.filter((need) => !results.has(need));
+    if (after.length > 0) {
+      planned.push({ name, uses, needs, notes: [], action: 'wait', after });
+      continue;
+    }
+    const inputs = Object.fromEntries([...results].filter(([need]) => needs.includes(need)));
+    const job = await StageJob.create(store, experiment, name, inputs);
+    const end = await job.reused();
+    if (end) {
+      results.set(name, job.ref);
+      planned.push({ name, uses, needs, notes: job.reuseNotes, action: 'reuse', end });
+      continue;
+    }
+    const work = job.work();
+    const total = sum(work.map(({ items }) => items.length));
+    const pending = (await job.pending()).flat().length;
+    const notes = pending < total ? job.reuseNotes : [];
+    planned.push({ name, uses, needs, notes, action: 'run', unit: work[0]?.unit ?? '', total, pending });
+  }
+  return planned;
+}

@@ -1,0 +1,80 @@
+import { randomUUID } from 'node:crypto';
+import { readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { FatalError, ignoring, UsageError } from '../errors.ts';
+import { suggest } from '../recipe/faults.ts';
+import type { Experiment } from '../recipe/load.ts';
+import { type Store, writeJson } from '../store/store.ts';
+import type { RunOutline, RunRef, RunResult, StageEnd, StageResult, Status } from './results.ts';
+import { readManifest } from './stage-job.ts';
+
+const freshMarks = (experiment: Experiment, stage: string) => `runs/${experiment.name}/fresh/${stage}`;
+
+/** Sets each stage's generation: how often `--fresh` has named it before, and once more if it is named now. */
+export async function withGenerations(store: Store, experiment: Experiment, fresh: string[] = []): Promise<Experiment> {
+  const names = experiment.stages.map(({ name }) => name);
+  const unknown = fresh.find((name) => !names.includes(name));
+  if (unknown) throw new UsageError(`--fresh ${unknown}: there is no such stage; ${suggest(unknown, names)}`);
+  const stages = experiment.stages.map(async (stage) => {
+    const marks = await readdir(store.path(freshMarks(experiment, stage.name))).catch(ignoring('ENOENT'));
+    return { ...stage, generation: (marks?.length ?? 0) + Number(fresh.includes(stage.name)) };
+  });
+  return { ...experiment, stages: await Promise.all(stages) };
+}
+
+/** Saves the resolved recipe, which is all that workers read: editing the files after this cannot change the run. */
+export async function beginRun(store: Store, experiment: Experiment): Promise<RunRef> {
+  const store_id = await store.open();
+  const started = new Date().toISOString().replace(/[-:]|\.\d+/g, '');
+  const folder = `runs/${experiment.name}/${started}-${randomUUID().slice(0, 8)}`;
+  await store.commit(folder, (draft) => writeJson(join(draft, 'recipe.json'), experiment));
+  return { store_id, folder };
+}
+
+/** Makes this run's `--fresh` choices the ones that later runs resume. */
+export async function keepGenerations(store: Store, experiment: Experiment): Promise<void> {
+  for (const { name, generation } of experiment.stages) {
+    if (generation > 0) await store.commitJson(`${freshMarks(experiment, name)}/${generation}`, {});
+  }
+}
+
+export async function readExperiment(store: Store, { store_id, folder }: RunRef): Promise<Experiment> {
+  if ((await store.id()) !== store_id) {
+    throw new FatalError(`This run belongs to another store than ${store.root}. Give every host the same TMAX_HOME.`);
+  }
+  return store.read(folder, 'recipe.json');
+}
+
+export const outline = (run: RunRef, { stages, sandbox }: Experiment): RunOutline => ({
+  ...run,
+  concurrency: sandbox.concurrency,
+  stages: stages.map(({ name, needs }) => ({ name, needs })),
+});
+
+const WORST_FIRST: Status[] = ['failed', 'cancelled', 'incomplete', 'done'];
+
+export async function runResult(
+  store: Store,
+  experiment: Experiment,
+  ends: Record<string, StageEnd>,
+): Promise<RunResult> {
+  const stages: Record<string, StageResult> = {};
+  for (const { name, uses } of experiment.stages) {
+    const end = ends[name] as StageEnd;
+    if ('error' in end) {
+      stages[name] = { uses, status: end.status, reused: false, dir: null, metrics: {}, error: end.error };
+    } else {
+      const { metrics } = await readManifest(store, end.ref);
+      stages[name] = {
+        uses,
+        status: end.status,
+        reused: end.reused,
+        dir: store.path(end.ref),
+        metrics,
+        notes: end.notes,
+      };
+    }
+  }
+  const status = WORST_FIRST.find((worst) => Object.values(stages).some((stage) => stage.status === worst)) ?? 'done';
+  return { name: experiment.name, status, stages };
+}

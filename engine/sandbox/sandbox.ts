@@ -1,0 +1,39 @@
+import type { Readable, Writable } from 'node:stream';
+import type { Env, Task } from '../tasks/task.ts';
+
+export interface ProcessOptions {
+  /** The image's own user, if left out. */
+  user?: string;
+  env?: Env;
+}
+
+export interface SandboxProcess {
+  stdin: Writable;
+  /** Standard output and standard error, merged. It ends when the process or the sandbox does. */
+  output: Readable;
+  /** Call it once `output` has ended. */
+  exitCode(): Promise<number>;
+}
+
+/**
+ * One isolated machine, for one episode. A backend only starts processes: the shell, uploads and grading are
+ * built on that once. Methods reject with `SandboxDied` or an `Outage`, after looking at which one it was.
+ */
+export interface Sandbox {
+  /** What the image's name resolved to. */
+  readonly image: string;
+  readonly workdir: string;
+  /** Empty for root. */
+  readonly defaultUser: string;
+  /** Starts in `/`, which the agent cannot delete. */
+  spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess>;
+  /** Ends every process and frees everything. It never rejects. */
+  close(): Promise<void>;
+}
+
+export type OpenSandbox = (task: Task, signal: AbortSignal) => Promise<Sandbox>;
+
+/** The sandbox is gone or cannot start a process, while its engine is healthy: the agent may have done it. */
+export class SandboxDied extends Error {
+  override name = 'SandboxDied';
+}

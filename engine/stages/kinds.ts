@@ -1,0 +1,10 @@
+import type { Uses } from '../../schemas/stages.ts';
+import { evaluate } from './evaluate.ts';
+import { generate } from './generate.ts';
+import { importTasks } from './import.ts';
+import { rl } from './rl.ts';
+import { sft } from './sft.ts';
+import { solve } from './solve.ts';
+import type { StageKind } from './stage.ts';
+
+export const stageKinds: Record<Uses, StageKind> = { generate, import: importTasks, solve, sft, rl, evaluate };

@@ -1,0 +1,106 @@
+import { randomUUID } from 'node:crypto';
+import { access, link, mkdir, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
+import { ignoring, UsageError } from '../errors.ts';
+
+const FORMAT = 1;
+const ABANDONED_AFTER_MS = 24 * 3600 * 1000;
+
+/** A path inside the store. It is relative, so it holds on every host, wherever the store is mounted. */
+export type Ref = string;
+
+/** Spreads the items of one kind over 256 folders. */
+export const itemRef = (kind: string, key: string): Ref => `${kind}/${key.slice(0, 2)}/${key}`;
+
+/** Flushed, so that a committed item is whole after a power cut. */
+export const writeJson = (path: string, value: unknown): Promise<void> =>
+  writeFile(path, `${JSON.stringify(value)}\n`, { flush: true });
+
+export const readJson = async <T>(path: string): Promise<T> => JSON.parse(await readFile(path, 'utf8'));
+
+export const exists = (path: string): Promise<boolean> =>
+  access(path).then(
+    () => true,
+    (error) => ignoring('ENOENT', 'ENOTDIR')(error) ?? false,
+  );
+
+/** A directory of immutable items. An item appears whole or not at all, and the first commit wins. */
+export class Store {
+  readonly root: string;
+
+  constructor(root = process.env.TMAX_HOME || '.tmax') {
+    this.root = resolve(root);
+  }
+
+  /** Creates the store if need be, and returns its id. */
+  async open(): Promise<string> {
+    const id = await this.id();
+    if (!id) {
+      await this.commitJson('store.json', { format: FORMAT, id: randomUUID() });
+      return this.open();
+    }
+    await this.#sweep();
+    return id;
+  }
+
+  /** Undefined while there is no store. */
+  async id(): Promise<string | undefined> {
+    const header = await this.find<{ format: number; id: string }>('store.json');
+    if (header && header.format !== FORMAT) {
+      throw new UsageError(
+        `The store at ${this.root} has format ${header.format}, and this tmax reads ${FORMAT}. Upgrade tmax.`,
+      );
+    }
+    return header?.id;
+  }
+
+  path(...ref: Ref[]): string {
+    return join(this.root, ...ref);
+  }
+
+  has(ref: Ref): Promise<boolean> {
+    return exists(this.path(ref));
+  }
+
+  read<T>(...ref: Ref[]): Promise<T> {
+    return readJson(this.path(...ref));
+  }
+
+  find<T>(...ref: Ref[]): Promise<T | undefined> {
+    return this.read<T>(...ref).catch(ignoring('ENOENT'));
+  }
+
+  /** Commits the folder that `fill` writes, unless the item is there already. */
+  commit(ref: Ref, fill: (folder: string) => Promise<unknown>): Promise<void> {
+    return this.#publish(ref, rename, async (draft) => {
+      await mkdir(draft);
+      await fill(draft);
+    });
+  }
+
+  /** Commits one file, unless it is there already. */
+  commitJson(ref: Ref, value: unknown): Promise<void> {
+    return this.#publish(ref, link, (draft) => writeJson(draft, value));
+  }
+
+  /** `place` must refuse to replace: `rename` does so for a folder with content, and `link` for a file. */
+  async #publish(ref: Ref, place: typeof rename, write: (draft: string) => Promise<void>): Promise<void> {
+    const draft = this.path('drafts', randomUUID());
+    await Promise.all([draft, this.path(ref)].map((path) => mkdir(dirname(path), { recursive: true })));
+    try {
+      await write(draft);
+      await place(draft, this.path(ref)).catch(ignoring('ENOTEMPTY', 'EEXIST'));
+    } finally {
+      await rm(draft, { recursive: true, force: true });
+    }
+  }
+
+  /** Removes the drafts that killed writers left. */
+  async #sweep(): Promise<void> {
+    for (const name of (await readdir(this.path('drafts')).catch(ignoring('ENOENT'))) ?? []) {
+      const draft = this.path('drafts', name);
+      const modified = (await stat(draft).catch(ignoring('ENOENT')))?.mtimeMs ?? Date.now();
+      if (Date.now() - modified > ABANDONED_AFTER_MS) await rm(draft, { recursive: true, force: true });
+    }
+  }
+}

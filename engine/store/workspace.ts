@@ -1,0 +1,69 @@
+import { randomUUID } from 'node:crypto';
+import { mkdir, readdir, rename, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { FatalError } from '../errors.ts';
+import { exists, type Ref, type Store } from './store.ts';
+
+/**
+ * A folder with one writer. A new writer takes it over by renaming it, so every path that a stale
+ * writer holds stops existing in one atomic step: the file system itself is the fence.
+ */
+export class Workspace {
+  readonly #root: string;
+
+  private constructor(root: string) {
+    this.#root = root;
+  }
+
+  static async claim(store: Store, ref: Ref): Promise<Workspace> {
+    await store.commit(ref, (folder) => mkdir(join(folder, 'writer-0', 'entries'), { recursive: true }));
+    // A stale writer can recreate its old folder, but never one with a higher number.
+    const last = Math.max(...(await readdir(store.path(ref))).map((name) => Number(name.split('-')[1]) || 0));
+    const root = store.path(ref, `writer-${last + 1}`);
+    await rename(store.path(ref, `writer-${last}`), root);
+    await rm(join(root, 'drafts'), { recursive: true, force: true });
+    await mkdir(join(root, 'drafts'));
+    return new Workspace(root);
+  }
+
+  path(...name: string[]): string {
+    return join(this.#root, 'entries', ...name);
+  }
+
+  list(): Promise<string[]> {
+    return this.#fenced(() => readdir(this.path()));
+  }
+
+  /** Adds the folder that `fill` writes, whole or not at all. */
+  add(name: string, fill: (folder: string) => Promise<unknown>): Promise<void> {
+    const draft = this.#draft();
+    return this.#fenced(async () => {
+      await mkdir(draft);
+      await fill(draft);
+      await rename(draft, this.path(name));
+    });
+  }
+
+  remove(name: string): Promise<void> {
+    const draft = this.#draft();
+    return this.#fenced(async () => {
+      await rename(this.path(name), draft);
+      await rm(draft, { recursive: true });
+    });
+  }
+
+  #draft(): string {
+    return join(this.#root, 'drafts', randomUUID());
+  }
+
+  async #fenced<T>(action: () => Promise<T>): Promise<T> {
+    try {
+      return await action();
+    } catch (error) {
+      if (await exists(this.path())) throw error;
+      throw new FatalError(
+        'Another run has taken over this training stage. Run again when it ends, to reuse its result.',
+      );
+    }
+  }
+}

@@ -1,0 +1,79 @@
+import { hash } from 'node:crypto';
+import { createReadStream, createWriteStream } from 'node:fs';
+import { chmod, lstat, mkdir, readdir, readFile, readlink, symlink, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { ignoring, UsageError } from '../errors.ts';
+import { digestFile, keyOf } from '../hash.ts';
+import { decodeText } from '../text.ts';
+
+/** What makes up a task. Anything else in its folder, such as a README, changes no result. */
+const PARTS = ['environment', 'instruction.md', 'solution', 'task.toml', 'tests'];
+
+/** Read by the engine or by a shell, for which line endings carry no meaning. Data files stay byte for byte. */
+const TEXT =
+  /^(task\.toml|instruction\.md|environment\/(Dockerfile|\.dockerignore)|tests\/test\.sh|solution\/solve\.sh)$/;
+const MAX_TEXT_BYTES = 16 * 1024 * 1024;
+
+export type TaskFile = { path: string } & (
+  | { type: 'text'; text: string; executable: boolean }
+  | { type: 'file'; source: string; digest: string; executable: boolean }
+  | { type: 'link'; target: string }
+  | { type: 'folder' }
+);
+
+export const textOf = (files: TaskFile[], path: string): string | undefined =>
+  files.flatMap((file) => (file.path === path && file.type === 'text' ? [file.text] : []))[0];
+
+/** Links are recorded, never followed, so a task cannot bring in a file of the host. */
+export async function listTaskFiles(root: string): Promise<TaskFile[]> {
+  const files: TaskFile[] = [];
+  const visit = async (path: string): Promise<void> => {
+    const source = join(root, path);
+    const stats = await lstat(source).catch(ignoring('ENOENT'));
+    if (!stats) return;
+    const executable = (stats.mode & 0o100) !== 0;
+    if (stats.isDirectory()) {
+      const names = (await readdir(source)).filter((name) => name !== '.DS_Store');
+      if (names.length === 0) files.push({ path, type: 'folder' });
+      for (const name of names) await visit(`${path}/${name}`);
+    } else if (stats.isSymbolicLink()) {
+      if (TEXT.test(path) || PARTS.includes(path)) throw new UsageError(`${path} is a link; put the real thing there`);
+      files.push({ path, type: 'link', target: await readlink(source) });
+    } else if (!stats.isFile()) {
+      throw new UsageError(`${path} is not a file, a folder or a link`);
+    } else if (TEXT.test(path)) {
+      if (stats.size > MAX_TEXT_BYTES) throw new UsageError(`${path} is larger than the limit of 16 MiB`);
+      files.push({
+        path,
+        type: 'text',
+        text: decodeText(await readFile(source), path),
+        executable: path.endsWith('.sh'),
+      });
+    } else {
+      files.push({ path, type: 'file', source, digest: await digestFile(source), executable });
+    }
+  };
+  for (const part of PARTS) await visit(part);
+  return files;
+}
+
+export function digestFiles(files: TaskFile[]): string {
+  const identity = (file: TaskFile) => {
+    if (file.type === 'text') return [hash('sha256', file.text), file.executable];
+    if (file.type === 'file') return [file.digest, file.executable];
+    return file;
+  };
+  return keyOf(Object.fromEntries(files.map((file) => [file.path, identity(file)])));
+}
+
+export async function writeTaskFiles(root: string, files: TaskFile[]): Promise<void> {
+  for (const file of files) {
+    const path = join(root, file.path);
+    await mkdir(file.type === 'folder' ? path : dirname(path), { recursive: true });
+    if (file.type === 'link') await symlink(file.target, path);
+    if (file.type === 'text') await writeFile(path, file.text, { flush: true });
+    if (file.type === 'file') await pipeline(createReadStream(file.source), createWriteStream(path, { flush: true }));
+    if ('executable' in file) await chmod(path, file.executable ? 0o755 : 0o644);
+  }
+}

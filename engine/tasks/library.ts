@@ -1,0 +1,33 @@
+import { LRUCache } from 'lru-cache';
+import { itemRef, type Ref, type Store } from '../store/store.ts';
+import { digestFiles, listTaskFiles, type TaskFile, writeTaskFiles } from './files.ts';
+import { defineTask, type Task, type TaskDefinition, type TaskRef } from './task.ts';
+
+export const taskRef = (digest: string): Ref => itemRef('tasks', digest);
+
+/** Stores a task under the digest of its content, and returns that. */
+export async function saveTask(store: Store, files: TaskFile[]): Promise<string> {
+  const digest = digestFiles(files);
+  await store.commit(taskRef(digest), (folder) => writeTaskFiles(folder, files));
+  return digest;
+}
+
+// The attempts at a task come close together, and a stored task never changes.
+const definitions = new LRUCache<string, TaskDefinition>({
+  max: 1024,
+  ignoreFetchAbort: true,
+  fetchMethod: async (folder) => defineTask(await listTaskFiles(folder)),
+});
+
+export async function loadTask(store: Store, { name, digest }: TaskRef): Promise<Task> {
+  const folder = store.path(taskRef(digest));
+  return { ...(await definitions.forceFetch(folder)), name, digest, folder };
+}
+
+/** The result of a stage that gives tasks. With its links, the stage's folder is a Harbor dataset. */
+export function taskSet(tasks: TaskRef[]) {
+  const links = Object.fromEntries(
+    tasks.map(({ name, digest }) => [encodeURIComponent(name).replace(/^\.|\.json$/g, '_'), taskRef(digest)]),
+  );
+  return { metrics: { tasks: tasks.length }, tasks, links };
+}

@@ -1,0 +1,26 @@
+import { Liquid } from 'liquidjs';
+import { UsageError } from './errors.ts';
+
+const utf8 = new TextDecoder('utf-8', { fatal: true });
+
+/** Text as an editor saved it, less its byte-order mark and carriage returns. */
+export function decodeText(bytes: Uint8Array, file: string): string {
+  try {
+    return utf8.decode(bytes).replaceAll('\r\n', '\n');
+  } catch {
+    throw new UsageError(`${file} is not UTF-8 text; save it as UTF-8`);
+  }
+}
+
+/** One word of a shell command, whatever the text holds. A shell cannot carry NUL, so that is dropped. */
+export const shellQuote = (text: string): string => `'${text.replaceAll('\0', '').replaceAll("'", "'\\''")}'`;
+
+// An empty `templates` keeps `include` away from the file system.
+const liquid = new Liquid({ strictVariables: true, strictFilters: true, templates: {}, memoryLimit: 1e8 });
+liquid.registerFilter('shell_quote', (value: unknown) => shellQuote(String(value)));
+
+/** Compiles a Liquid template that fails on a missing variable. Values are inserted as they are, never expanded. */
+export function template(source: string): (variables: object) => string {
+  const parsed = liquid.parse(source);
+  return (variables) => liquid.renderSync(parsed, variables);
+}

@@ -1,0 +1,53 @@
+import type { Played } from '../agent/episode.ts';
+import type { Episode, Transcript } from '../agent/outcome.ts';
+import { mean } from '../collections.ts';
+import { FatalError, messageOf } from '../errors.ts';
+import { importDefault, type UserModule } from '../recipe/user-module.ts';
+
+export interface RewardInput extends Episode, Transcript {
+  /** The verifier's reward. */
+  reward: number;
+  task: { name: string; instruction: string };
+}
+
+/** Shapes the training reward of a graded episode. Scores never see it. */
+export type Reward = (episode: RewardInput) => number | Promise<number>;
+
+export async function loadReward(module: UserModule | undefined): Promise<Reward> {
+  if (!module) return ({ reward }) => reward;
+  const shape = await importDefault<Reward | undefined>(module, 'reward');
+  if (typeof shape !== 'function') throw new FatalError('The default export of a reward module must be a function.');
+  return async (episode) => {
+    try {
+      const reward = await shape(episode);
+      if (!Number.isFinite(reward)) throw new Error(`it returned ${reward}, not a finite number`);
+      return reward;
+    } catch (error) {
+      throw new FatalError(`The reward module failed on ${episode.task.name}: ${messageOf(error)}`);
+    }
+  };
+}
+
+/** An ungraded episode gets 0, or the group's lowest reward if shaping went below that: breaking things never pays. */
+export async function groupRewards(
+  group: Played[],
+  { name, instruction }: RewardInput['task'],
+  shape: Reward,
+): Promise<number[]> {
+  const shaped = await Promise.all(
+    group.map(({ episode, transcript }) => {
+      const { outcome } = episode;
+      return outcome.kind === 'graded'
+        ? shape({ ...episode, ...transcript, reward: outcome.reward, task: { name, instruction } })
+        : undefined;
+    }),
+  );
+  const floor = Math.min(0, ...shaped.map((reward) => reward ?? 0));
+  return shaped.map((reward) => reward ?? floor);
+}
+
+/** Undefined when all rewards are equal: such a group has nothing to teach. */
+export function centredAdvantages(rewards: number[]): number[] | undefined {
+  const baseline = mean(rewards);
+  return rewards.some((reward) => reward !== rewards[0]) ? rewards.map((reward) => reward - baseline) : undefined;
+}

@@ -1,0 +1,50 @@
+# The whole pipeline on a laptop: no API key and no GPU.
+name: quickstart
+seed: 42
+
+models:
+  base: { provider: huggingface, model: HuggingFaceTB/SmolLM2-135M-Instruct }
+
+stages:
+  # Different seeds give different tasks, so the scores are on tasks that no model trained on.
+  examples: { uses: generate, templates: starter, count: 64, seed: 1 }
+  practice: { uses: generate, templates: starter, count: 48, seed: 2 }
+  held_out: { uses: generate, templates: starter, count: 64, seed: 3 }
+
+  # The reference solutions, played as the turns that the model should learn to write.
+  traces: { uses: solve, tasks: examples, harness: oracle, play_as: command_tags, prompts: terse }
+
+  sft:
+    uses: sft
+    model: base
+    episodes: traces
+    epochs: 1
+    batch_size: 4
+    learning_rate: 2.0e-4
+
+  rl:
+    <<: &solver
+      harness: command_tags
+      prompts: terse
+      max_steps: 3
+      max_tokens: 32
+      max_output_chars: 120
+      command_timeout_s: 5
+    uses: rl
+    model: sft
+    tasks: practice
+    loss: dppo
+    steps: 8
+    group_size: 8
+    groups_per_step: 4
+    max_groups_per_step: 6
+    learning_rate: 2.0e-5
+    async_steps: 0 # Two cores have nothing to spare for rollouts during a step.
+
+  scores:
+    <<: *solver
+    uses: evaluate
+    models: [base, sft, rl]
+    temperature: 0
+    suites:
+      held_out: { tasks: held_out, attempts: 1 }

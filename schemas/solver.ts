@@ -1,0 +1,33 @@
+import { type Static, Type } from '@sinclair/typebox';
+import { Choice, Count, Positive, Seconds, Strict, Text } from './fields.ts';
+
+export const Solver = Strict({
+  harness: Text('`bash_tool`, `command_tags`, `oracle`, `nop`, or the path of your own module.', {
+    default: 'bash_tool',
+  }),
+  prompts: Type.Optional(Text("A prompt file, by path or shipped name. Its keys replace the harness's own.")),
+  max_steps: Count('Model turns before an episode is cut off.', 64),
+  max_format_errors: Count('Replies without an action before an episode is cut off.', 64),
+  command_timeout_s: Seconds('How long one command may run.', 120),
+  max_output_chars: Count('Longer output keeps its head and its tail.', 10_000, 10_000_000),
+  timeout_multiplier: Positive("Scales each task's own agent and verifier time limits.", 1, 100),
+  unsubmitted: Choice(['grade', 'zero'], {
+    default: 'grade',
+    description: 'Whether an episode that was cut off is still graded, or scores 0.',
+  }),
+  temperature: Type.Number({ minimum: 0, default: 0.7, description: 'Sampling temperature; 0 is greedy.' }),
+  top_p: Positive('Nucleus sampling; 1 turns it off.', 1, 1),
+  max_tokens: Count('Tokens in one reply.', 16_384),
+  max_context_tokens: Count("Tokens in a whole episode with local weights; the model's own limit caps it.", 67_584),
+});
+export type Solver = Static<typeof Solver>;
+
+export const Prompts = Strict({
+  system: Type.String({ description: "The system message. Empty leaves it to the model's chat template." }),
+  task: Text('The first user message. Variable: `instruction`.'),
+  observation: Text("A command's result. Variables: `head`, `omitted`, `tail`, `exit_code`, `timed_out`."),
+  format_error: Text('The answer to a reply that holds no action.'),
+  tool_description: Type.Optional(Text('What `bash_tool` tells the model about its tool.')),
+});
+export type Prompts = Static<typeof Prompts>;
+export const PromptOverrides = Type.Partial(Prompts);

@@ -1,0 +1,16 @@
+// Compiles the source, and writes what is derived from it: the workflow bundle and the recipe's JSON Schema.
+import { execFileSync } from 'node:child_process';
+import { chmodSync, rmSync, writeFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
+
+rmSync('dist', { recursive: true, force: true });
+execFileSync('node_modules/.bin/tsc', { stdio: 'inherit' });
+chmodSync('dist/cli/main.js', 0o755);
+
+const { Recipe } = await import('../dist/schemas/recipe.js');
+writeFileSync('dist/recipe.schema.json', JSON.stringify(Recipe, null, 2));
+
+const workflowsPath = resolve('dist/workflows/index.js');
+const { code } = await bundleWorkflowCode({ workflowsPath, logger: new DefaultLogger('WARN') });
+writeFileSync('dist/workflow-bundle.js', code);
