@@ -24,6 +24,8 @@ def tune_runtime() -> None:
     # Rows differ in length, which fragments fixed-size GPU segments.
     os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages: far fewer faults on first touch.
+    # Long enough to bridge two operations, short enough to give up a core that another program wants.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     if platform.libc_ver()[0] == "glibc":
         # Keep freed tensors in the heap: mapping them afresh costs a page fault per 4 KiB, on every step.
         trim_threshold, mmap_threshold = -1, -3

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from .checkpoint import save_checkpoint
+from .cores import share_cores
 from .optimizer import Optimizer
 from .policy import Policy
 from .protocol import CompletionRequest, Refusal, SaveRequest, TrainRequest
@@ -67,6 +68,8 @@ class Learner:
         return self._submit(lambda: save_checkpoint(self.optimizer, self.policy.folder, request))
 
     def run(self) -> None:
+        if self.policy.device.type == "cpu":
+            share_cores(self.policy.model)
         while True:
             while not (self.sampler.completions and self.jobs.empty()):
                 self.jobs.get()()
