@@ -21,7 +21,7 @@ export const timeouts = {
   activity: '60d',
 } as const;
 
-export const retry = { maximumAttempts: 10, initialInterval: '1s', maximumInterval: '30s' } as const;
+export const retry = { maximumAttempts: 10, initialInterval: '1s', maximumInterval: '10s' } as const;
 
 export const fanOut = {
   /** A shard drains before it continues as new. Small shards keep the other sandboxes busy meanwhile. */

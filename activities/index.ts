@@ -1,5 +1,5 @@
-import { setMaxListeners } from 'node:events';
 import { ApplicationFailure, Context } from '@temporalio/activity';
+import { sharedSignal } from '../engine/async.ts';
 import { FatalError, messageOf, UsageError } from '../engine/errors.ts';
 import { loadRecipe, type RecipeRequest } from '../engine/recipe/load.ts';
 import { Executor, type WorkRequest } from '../engine/runs/executor.ts';
@@ -12,8 +12,7 @@ import { fanOut, retry, timeouts } from '../temporal.config.ts';
 function activity<Input, Output>(body: (input: Input, signal: AbortSignal) => Promise<Output>) {
   return async (input: Input): Promise<Output> => {
     const context = Context.current();
-    const signal = context.cancellationSignal;
-    setMaxListeners(0, signal);
+    const signal = sharedSignal(context.cancellationSignal);
     const heartbeats = setInterval(() => context.heartbeat(), timeouts.heartbeatIntervalMs);
     try {
       return await body(input, signal);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Client, WorkflowExecutionAlreadyStartedError, type WorkflowHandle } from '@temporalio/client';
 import { rootCause } from '@temporalio/common';
-import { allFinished } from '../engine/collections.ts';
+import { allFinished } from '../engine/async.ts';
 import { FatalError, messageOf } from '../engine/errors.ts';
 import { keyOf } from '../engine/hash.ts';
 import type { Experiment } from '../engine/recipe/load.ts';

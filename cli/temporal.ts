@@ -1,9 +1,9 @@
 import { Client, Connection } from '@temporalio/client';
 import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
 import { createActivities } from '../activities/index.ts';
+import { within } from '../engine/async.ts';
 import { FatalError, messageOf } from '../engine/errors.ts';
 import { packagePath } from '../engine/paths.ts';
-import { within } from '../engine/sandbox/script.ts';
 import type { Store } from '../engine/store/store.ts';
 import { queues, type Resource, slots, timeouts } from '../temporal.config.ts';
 

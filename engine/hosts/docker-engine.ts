@@ -1,10 +1,10 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import Docker from 'dockerode';
+import { TIMED_OUT, within } from '../async.ts';
 import { FatalError, messageOf } from '../errors.ts';
-import { TIMED_OUT, within } from '../sandbox/script.ts';
 import { isRoot, mustRun, type Say } from './commands.ts';
-import { privateSocket, startPrivateEngine } from './private-engine.ts';
+import { installEngine, privateSocket, startPrivateEngine } from './private-engine.ts';
 
 const PING_TIMEOUT_S = 10;
 
@@ -16,7 +16,7 @@ const usualSockets = () => [
 ];
 
 /** Why the engine does not answer; undefined if it does. */
-export const silence = (docker: Docker): Promise<string | undefined> =>
+const silence = (docker: Docker): Promise<string | undefined> =>
   within(PING_TIMEOUT_S, docker.ping()).then(
     (answer) => (answer === TIMED_OUT ? 'it timed out' : undefined),
     messageOf,
@@ -47,6 +47,8 @@ export async function connectDocker(say?: Say): Promise<Docker> {
       'No container engine answers.',
       'sudo apt-get install docker.io && sudo usermod -aG docker $USER && newgrp docker',
     );
+  // Where there is an init system, installing Docker starts it too.
+  if (await installEngine(say)) return connectDocker(say);
   const docker = new Docker({ socketPath: privateSocket() });
   await startPrivateEngine(async () => !(await silence(docker)), say);
   return docker;

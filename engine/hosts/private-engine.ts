@@ -26,15 +26,18 @@ slirp4netns --configure --mtu=65520 --disable-host-loopback $engine tap0 || kill
 wait $engine
 kill 0`;
 
-/** Starts a Docker engine that stays up for later runs. It needs root. */
-export async function startPrivateEngine(answers: () => Promise<boolean>, say?: Say): Promise<void> {
+/** Returns whether it had to install anything. */
+export async function installEngine(say?: Say): Promise<boolean> {
   const missing: string[] = [];
   for (const [program, name] of Object.entries(PACKAGES)) if (!(await onPath(program))) missing.push(name);
-  if (missing.length > 0 && !say) throw mustRun('No container engine answers.', 'tmax setup');
-  if (missing.length > 0 && say && !(await aptInstall(missing, say))) {
-    throw mustRun('No container engine answers.', 'curl -fsSL https://get.docker.com | sh');
-  }
+  if (missing.length === 0) return false;
+  if (!say) throw mustRun('No container engine answers.', 'tmax setup');
+  if ((await aptInstall(missing, say)) && (await onPath('dockerd'))) return true;
+  throw mustRun('No container engine answers.', 'curl -fsSL https://get.docker.com | sh');
+}
 
+/** Starts a Docker engine that stays up for later runs. It needs root. */
+export async function startPrivateEngine(answers: () => Promise<boolean>, say?: Say): Promise<void> {
   say?.(`Starting a private Docker engine at unix://${privateSocket()}`);
   await mkdir(runtimePath(), { recursive: true, mode: 0o700 });
   await mkdir(cachePath('docker'), { recursive: true });

@@ -1,7 +1,8 @@
 import { basename } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import type { Lost } from '../agent/outcome.ts';
-import { FILES_AT_ONCE, mapLimit, sum } from '../collections.ts';
+import { FILES_AT_ONCE, mapLimit } from '../async.ts';
+import { sum } from '../collections.ts';
 import { connectDocker } from '../hosts/docker-engine.ts';
 import type { Experiment } from '../recipe/load.ts';
 import { DockerBackend } from '../sandbox/docker-backend.ts';

@@ -1,10 +1,10 @@
 import { type Duplex, PassThrough } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type Docker from 'dockerode';
+import { TIMED_OUT, within } from '../async.ts';
 import { messageOf, Outage } from '../errors.ts';
 import type { Env } from '../tasks/task.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
-import { TIMED_OUT, within } from './script.ts';
 
 const LEASE_S = 900;
 const LEASE_RENEWAL_MS = 60_000;

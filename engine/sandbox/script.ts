@@ -1,17 +1,7 @@
 import type { Readable } from 'node:stream';
+import { TIMED_OUT, within } from '../async.ts';
 import { OutputWindow } from './output-window.ts';
 import type { ProcessOptions, Sandbox } from './sandbox.ts';
-
-export const TIMED_OUT = Symbol('timed out');
-
-/** What `work` gives, or `TIMED_OUT`. It does not stop the work. */
-export async function within<T>(seconds: number, work: Promise<T>): Promise<T | typeof TIMED_OUT> {
-  let timer: NodeJS.Timeout | undefined;
-  const expiry = new Promise<typeof TIMED_OUT>((resolve) => {
-    timer = setTimeout(resolve, Math.min(seconds * 1000, 2 ** 31 - 1), TIMED_OUT);
-  });
-  return Promise.race([work, expiry]).finally(() => clearTimeout(timer));
-}
 
 export interface ScriptOptions extends ProcessOptions {
   timeout_s: number;

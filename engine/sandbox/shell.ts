@@ -1,9 +1,10 @@
 import { randomBytes } from 'node:crypto';
+import { TIMED_OUT, within } from '../async.ts';
 import { shellQuote } from '../text.ts';
 import { type Frame, FrameReader, frameCommand } from './framing.ts';
 import { type Excerpt, OutputWindow } from './output-window.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
-import { runScript, TIMED_OUT, TIMEOUT_EXIT_CODE, within } from './script.ts';
+import { runScript, TIMEOUT_EXIT_CODE } from './script.ts';
 
 export interface CommandResult extends Excerpt {
   exit_code: number;

@@ -1,4 +1,5 @@
-import { FILES_AT_ONCE, mapLimit, once, range } from '../collections.ts';
+import { FILES_AT_ONCE, mapLimit } from '../async.ts';
+import { once, range } from '../collections.ts';
 import { FatalError } from '../errors.ts';
 import { drawTask, type ResolvedFamily, toTaskFiles } from '../generation/draw.ts';
 import { runGates } from '../generation/gates.ts';

@@ -1,4 +1,4 @@
-import { FILES_AT_ONCE, mapLimit } from '../collections.ts';
+import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { FatalError } from '../errors.ts';
 import { resolvePath } from '../recipe/yaml-file.ts';
 import { discoverTasks, type FoundTask } from '../tasks/discover.ts';

@@ -1,6 +1,6 @@
 import { readdir, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { FILES_AT_ONCE, mapLimit } from '../collections.ts';
+import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { ignoring, UsageError } from '../errors.ts';
 import { Faults } from '../recipe/faults.ts';
 import { displayPath } from '../recipe/yaml-file.ts';

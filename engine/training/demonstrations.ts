@@ -1,5 +1,5 @@
 import type { Episode, Transcript } from '../agent/outcome.ts';
-import { FILES_AT_ONCE, mapLimit } from '../collections.ts';
+import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { FatalError } from '../errors.ts';
 import type { ChatFormat } from '../models/chat-format.ts';
 import { tokenize } from '../models/token-transcript.ts';

@@ -1,9 +1,10 @@
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { once, setMaxListeners } from 'node:events';
+import { once } from 'node:events';
 import { createWriteStream } from 'node:fs';
 import { createInterface } from 'node:readline';
 import type { Precision } from '../../schemas/stages.ts';
+import { sharedSignal } from '../async.ts';
 import { FatalError } from '../errors.ts';
 import { learnerPython } from '../hosts/python.ts';
 import { Api } from '../models/api.ts';
@@ -85,8 +86,7 @@ export class Learner implements AsyncDisposable {
       cwd: packagePath('learner'),
       detached: true,
     });
-    const signal = AbortSignal.any([work.signal, deathOf(child, work.logPath('learner.log'))]);
-    setMaxListeners(0, signal);
+    const signal = sharedSignal(work.signal, deathOf(child, work.logPath('learner.log')));
     try {
       const [[line], format] = await Promise.all([
         once(createInterface(child.stdout), 'line', { signal }),

@@ -1,9 +1,9 @@
-import { setMaxListeners } from 'node:events';
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type EpisodeSpec, type Played, runEpisode } from '../agent/episode.ts';
 import { type Lost, scoreOf } from '../agent/outcome.ts';
-import { allFinished, mean, range } from '../collections.ts';
+import { allFinished, sharedSignal } from '../async.ts';
+import { mean, range } from '../collections.ts';
 import { Random, seedOf } from '../random.ts';
 import type { WorkContext } from '../stages/stage.ts';
 import { readJson, type Store, writeJson } from '../store/store.ts';
@@ -62,8 +62,7 @@ export class Rollouts implements BatchSource {
     this.steps = settings.steps;
     this.#settings = settings;
     this.#dependencies = dependencies;
-    this.#signal = AbortSignal.any([dependencies.work.signal, this.#ending.signal]);
-    setMaxListeners(0, this.#signal);
+    this.#signal = sharedSignal(dependencies.work.signal, this.#ending.signal);
     this.#queue = new GroupQueue(
       settings,
       () => this.#playGroup(),

@@ -1,0 +1,54 @@
+import { expect, test } from 'vitest';
+import { commands } from './support/model-server.mjs';
+import { project, serve, solving, task } from './support/project.ts';
+
+test('a run does only the work that an edit touches', async () => {
+  const server = await serve(commands());
+  const files = solving(server.model, { attempts: 2, prompts: './prompts.yaml' });
+  files['recipe.yaml'].stages.sound = { uses: 'solve', tasks: 'mine', harness: 'oracle' };
+  const folder = await project({ ...task('a'), ...task('b'), ...files, 'prompts.yaml': 'system: Be brief.' });
+  /** The tasks that the model was asked about, and the stages that ran. */
+  const work = async (...args) => {
+    server.requests.length = 0;
+    const { status, stages } = await folder.run(...args);
+    expect(status).toBe('done');
+    const asked = server.requests
+      .map(({ task }) => task[0])
+      .sort()
+      .join('');
+    return [asked, ...Object.keys(stages).filter((name) => !stages[name].reused)];
+  };
+
+  expect(await work()).toEqual(['aabb', 'mine', 'solved', 'sound']);
+  expect(await work()).toEqual(['']);
+  expect((await folder.plan()).solved.notes[0]).toContain('known only by its name');
+
+  await folder.write({ 'tasks/a/README.md': 'Notes.', 'prompts.yaml': '# A comment.\nsystem: Be brief.' });
+  const harmless = ['name=other', 'seed=7', 'sandbox.concurrency=1', 'models.agent.base_url=http://127.0.0.1:1/v1'];
+  expect(await work(...harmless.flatMap((value) => ['--set', value]))).toEqual(['']);
+
+  expect(await work('--set', 'stages.solved.attempts=3')).toEqual(['ab', 'solved']);
+
+  await folder.write({ 'tasks/b/instruction.md': 'b: reworded.' });
+  expect(await work()).toEqual(['bb', 'mine', 'solved', 'sound']);
+  expect((await folder.events()).filter(({ stage, event }) => stage === 'sound' && event === 'item')).toHaveLength(3);
+
+  await folder.write({ 'prompts.yaml': 'system: Be thorough.' });
+  expect(await work()).toEqual(['aabb', 'solved']);
+  expect((await folder.plan('--set', 'models.agent.revision=v2')).solved).toMatchObject({ action: 'run', pending: 4 });
+
+  const before = (await folder.run()).stages.solved.dir;
+  expect(await work('--fresh', 'solved')).toEqual(['aabb', 'solved']);
+  const after = (await folder.run()).stages.solved;
+  expect(after.reused).toBe(true);
+  expect(after.dir).not.toBe(before);
+  expect(await folder.episodes({ dir: before })).toHaveLength(4);
+});
+
+test('copies of a task each get episodes of their own', async () => {
+  const server = await serve(commands());
+  const files = { 'instruction.md': 'The same.' };
+  const folder = await project({ ...task('a', { files }), ...task('b', { files }), ...solving(server.model) });
+  expect((await folder.run()).stages.solved.metrics).toMatchObject({ tasks: 2, episodes: 2 });
+  expect(server.requests).toHaveLength(2);
+});

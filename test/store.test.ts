@@ -1,0 +1,51 @@
+import { readdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { readExperiment } from '../engine/runs/run.ts';
+import { Store } from '../engine/store/store.ts';
+import { Workspace } from '../engine/store/workspace.ts';
+import { project, solving, task } from './support/project.ts';
+
+const newStore = async () => new Store((await project()).home);
+const holding = (value) => (folder) => writeFile(join(folder, 'value.json'), String(value));
+
+test('the first commit wins, and a failed one leaves nothing', async () => {
+  const store = await newStore();
+  await expect(store.commit('a/item', () => Promise.reject(new Error('disk full')))).rejects.toThrow('disk full');
+  expect(await store.has('a/item')).toBe(false);
+  for (const value of [1, 2])
+    await Promise.all([store.commit('a/item', holding(value)), store.commitJson('a/file', value)]);
+  expect([await store.read('a/item', 'value.json'), await store.read('a/file')]).toEqual([1, 1]);
+  expect(await readdir(store.path('drafts'))).toEqual([]);
+});
+
+test('a writer that was taken over can add nothing, even in the middle of a write', async () => {
+  const store = await newStore();
+  const stale = await Workspace.claim(store, 'training/x');
+  await stale.add('first', holding(1));
+  let current;
+  const overtaken = stale.add('second', async (folder) => {
+    await holding(2)(folder);
+    current = await Workspace.claim(store, 'training/x');
+  });
+  await expect(overtaken).rejects.toThrow('taken over');
+  await expect(stale.remove('first')).rejects.toThrow('taken over');
+  expect(await current.list()).toEqual(['first']);
+});
+
+test('a worker refuses a run from another store', async () => {
+  const [mine, theirs] = [await newStore(), await newStore()];
+  await mine.open();
+  await expect(readExperiment(mine, { store_id: await theirs.open(), folder: 'runs/x' })).rejects.toThrow(
+    'another store',
+  );
+});
+
+test('a store of a later format is refused', async () => {
+  const folder = await project({
+    ...task('a'),
+    ...solving(null, { harness: 'nop' }),
+    '.tmax/store.json': '{"format": 99}',
+  });
+  expect(await folder.run()).toMatchObject({ exitCode: 2, error: expect.stringContaining('Upgrade tmax') });
+});

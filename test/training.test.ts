@@ -1,0 +1,166 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { childrenOf, eventually, isRunning, project, tinyModel } from './support/project.ts';
+
+const solver = { harness: 'command_tags', prompts: './prompts.yaml', max_steps: 2, max_tokens: 40 };
+const family = (word) => ({ instructions: ['Go.'], solution: [`touch ${word}`], verifier: `test -e ${word}` });
+
+// SFT shows two answers to one prompt, and RL rewards one of them.
+const pipeline = () => ({
+  'prompts.yaml': { system: '', observation: '{{ exit_code }}', format_error: '?' },
+  't.yaml': { families: { a: family('a'), b: family('b') } },
+  'recipe.yaml': {
+    name: 'tiny',
+    sandbox: { concurrency: 4 },
+    models: { base: tinyModel() },
+    stages: {
+      both: { uses: 'generate', templates: './t.yaml', count: 6 },
+      target: { uses: 'generate', templates: './t.yaml', families: ['a'], count: 1 },
+      traces: { uses: 'solve', tasks: 'both', harness: 'oracle', play_as: 'command_tags', prompts: './prompts.yaml' },
+      warm: {
+        uses: 'sft',
+        model: 'base',
+        episodes: 'traces',
+        epochs: 150,
+        batch_size: 6,
+        learning_rate: 4e-3,
+        precision: 'float32',
+      },
+      policy: {
+        ...{ uses: 'rl', model: 'warm', tasks: 'target', ...solver, precision: 'float32' },
+        ...{ steps: 4, group_size: 8, groups_per_step: 1, max_groups_per_step: 2, async_steps: 0, learning_rate: 3e-4 },
+      },
+      scores: {
+        uses: 'evaluate',
+        models: ['base', 'warm', 'policy'],
+        ...solver,
+        temperature: 1,
+        suites: { a: { tasks: 'target', attempts: 16 } },
+      },
+    },
+  },
+});
+
+const jsonLines = async (...path) =>
+  (await readFile(join(...path), 'utf8'))
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+const folder = await project(pipeline());
+let finished;
+
+test('after kill -9 in each stage, the same command finishes the run and repeats no finished item', async () => {
+  const killWhen = async (stage, isFarEnough) => {
+    const running = folder.tmax('run', 'recipe.yaml');
+    await eventually(async () => isFarEnough((await folder.events()).filter((event) => event.stage === stage))).toBe(
+      true,
+    );
+    const children = await childrenOf(running.pid);
+    running.kill('SIGKILL');
+    expect((await running).signal).toBe('SIGKILL');
+    for (const { pid } of children) await eventually(() => isRunning(pid)).toBe(false);
+    await eventually(async () => (await folder.containers()).filter(({ State }) => State === 'running')).toEqual([]);
+  };
+  const anItem = (events) => events.some(({ event }) => event === 'item');
+  await killWhen('both', anItem);
+  await killWhen('traces', anItem);
+  await killWhen('warm', (events) => events.some(({ step }) => step > 30));
+  await killWhen('policy', (events) => events.some(({ step }) => step === 2));
+  await killWhen('scores', anItem);
+
+  finished = await folder.run();
+  expect(finished.status).toBe('done');
+  const events = await folder.events();
+  const items = events.flatMap(({ event, stage, item }) => (event === 'item' ? [`${stage} ${item}`] : []));
+  expect(items).toEqual([...new Set(items)]);
+  for (const stage of ['warm', 'policy'])
+    expect(events.filter((event) => event.stage === stage && event.step === 1 && event.metrics.episodes)).toHaveLength(
+      1,
+    );
+  expect(await folder.containers()).toEqual([]);
+});
+
+test('SFT teaches the format, and DPPO moves the policy toward the rewarded answer', async () => {
+  const { warm, policy, scores } = finished.stages;
+  expect(warm.metrics).toMatchObject({ steps: 150, episodes: 6 });
+  // The assistant's bytes and its end-of-turn tokens, and none of the prompt or the observation.
+  expect(warm.metrics.trained_tokens).toBe(
+    150 * 6 * ('<command>touch a</command>'.length + '<action>done</action>'.length + 2),
+  );
+  expect(policy.metrics.steps_with_advantages).toBeGreaterThan(0);
+  const [base, sft, rl] = ['base', 'warm', 'policy'].map((model) => scores.metrics[model].a);
+  expect(base).toMatchObject({ mean_reward: 0, trained_on: 0 });
+  expect(sft.mean_reward).toBeGreaterThan(0);
+  expect(rl.mean_reward).toBeGreaterThan(sft.mean_reward);
+  expect(rl.trained_on).toBe(1);
+});
+
+test('a rollout’s logprobs agree between sampling and training', async () => {
+  const steps = (await jsonLines(finished.stages.policy.dir, 'metrics.jsonl')).filter(({ groups }) => groups > 0);
+  expect(steps.length).toBeGreaterThan(0);
+  for (const { logprob_diff_max } of steps) expect(logprob_diff_max).toBeLessThan(1e-3);
+});
+
+test('editing the rl stage reruns only it and what follows; a shaped reward trains but does not score', async () => {
+  await folder.write({
+    'reward.ts': `import type { Reward } from 'tmax-engine';
+      export default (({ reward }) => -10 * reward) satisfies Reward;`,
+  });
+  const seen = (await folder.events()).length;
+  const edits = ['reward=./reward.ts', 'async_steps=1', 'temperature=0.9'].flatMap((edit) => [
+    '--set',
+    `stages.policy.${edit}`,
+  ]);
+  const { stages } = await folder.run(...edits);
+  expect(Object.keys(stages).filter((name) => !stages[name].reused)).toEqual(['policy', 'scores']);
+  expect(
+    (await folder.events()).slice(seen).filter(({ stage, event }) => stage === 'scores' && event === 'item'),
+  ).toHaveLength(16);
+
+  const steps = await jsonLines(stages.policy.dir, 'metrics.jsonl');
+  expect(steps[0].mean_reward).toBeGreaterThan(0);
+  expect(steps[0].mean_shaped_reward).toBeCloseTo(-10 * steps[0].mean_reward);
+  expect(Math.max(...steps.map(({ max_staleness }) => max_staleness))).toBeLessThanOrEqual(1);
+  const { warm, policy } = stages.scores.metrics;
+  expect(policy.a.mean_reward).toBeGreaterThanOrEqual(0);
+  expect(policy.a.mean_reward).toBeLessThan(warm.a.mean_reward);
+});
+
+test('a model learns bash_tool calls from oracle, survives its learner being killed, and its folder loads as a model', async () => {
+  const files = pipeline();
+  const prompts = { prompts: './prompts.yaml' };
+  const other = await project({
+    ...files,
+    'prompts.yaml': { ...files['prompts.yaml'], task: '{{ instruction }}', tool_description: 'Runs.' },
+    'recipe.yaml': {
+      name: 'tools',
+      models: { base: tinyModel() },
+      stages: {
+        target: files['recipe.yaml'].stages.target,
+        traces: { uses: 'solve', tasks: 'target', harness: 'oracle', ...prompts },
+        warm: { uses: 'sft', model: 'base', episodes: 'traces', epochs: 200, learning_rate: 4e-3 },
+      },
+    },
+  });
+  const running = other.tmax('run', 'recipe.yaml', '--json');
+  await eventually(async () => (await other.events()).some(({ step }) => step > 5)).toBe(true);
+  process.kill((await childrenOf(running.pid)).find(({ command }) => command.includes('tmax_learner')).pid, 'SIGKILL');
+  const { stdout, stderr } = await running;
+  expect(stderr).toContain('warm: trying again');
+
+  const exported = { provider: 'huggingface', model: JSON.parse(stdout).stages.warm.dir };
+  const solved = {
+    uses: 'solve',
+    tasks: 'target',
+    model: 'exported',
+    attempts: 1,
+    temperature: 0,
+    max_steps: 3,
+    max_tokens: 150,
+    ...prompts,
+  };
+  await other.write({ 'again.yaml': { extends: './recipe.yaml', models: { exported }, stages: { solved } } });
+  const { stages } = JSON.parse((await other.tmax('run', 'again.yaml', '--json')).stdout);
+  expect(await other.episodes(stages.solved)).toMatchObject([{ outcome: { reward: 1 }, stop: 'submitted', steps: 2 }]);
+});
