@@ -22,6 +22,12 @@ export const Named = <T extends TSchema>(value: T, options: object = {}) =>
 export const Text = (description: string, options: object = {}) =>
   Type.String({ minLength: 1, description, ...options });
 
+export const VariableName = (description: string) =>
+  Text(description, {
+    pattern: '^[A-Za-z_][A-Za-z0-9_]*$',
+    rule: 'the name of an environment variable, not the key itself',
+  });
+
 export const Count = (description: string, fallback?: number, maximum = 1e9) =>
   Type.Integer({ minimum: 1, maximum, default: fallback, description });
 

@@ -1,5 +1,5 @@
 import { type Static, Type } from '@sinclair/typebox';
-import { Seconds, Strict, Text } from './fields.ts';
+import { Seconds, Strict, Text, VariableName } from './fields.ts';
 
 export const ServedModel = Strict(
   {
@@ -10,12 +10,7 @@ export const ServedModel = Strict(
       pattern: '^https?://[^@?\\s]+$',
       rule: 'an http(s) URL with no password or query; name the key with api_key_env',
     }),
-    api_key_env: Type.Optional(
-      Text("The worker's environment variable that holds the key.", {
-        pattern: '^[A-Za-z_][A-Za-z0-9_]*$',
-        rule: 'the name of an environment variable, not the key itself',
-      }),
-    ),
+    api_key_env: Type.Optional(VariableName("The worker's environment variable that holds the key.")),
     revision: Type.Optional(Text('Any label. Change it when the weights behind the name change.')),
     request_timeout_s: Seconds('How long one reply may take before the request is sent again.', 1800),
     max_retries: Type.Integer({ minimum: 0, default: 4, description: 'Further tries of a request that failed.' }),

@@ -1,7 +1,8 @@
 import { type Static, type TObject, Type } from '@sinclair/typebox';
-import { Choice, Count, NAME_PATTERN, NAME_RULE, Named, Strict, Text } from './fields.ts';
+import { NAME_PATTERN, NAME_RULE, Named, Strict, Text } from './fields.ts';
 import { type ModelSettings, providers } from './models.ts';
-import { type StageSettings, stageSchemas } from './stages.ts';
+import { SandboxSettings } from './sandbox.ts';
+import { type StageSettings, stageSchemas } from './stages/index.ts';
 
 /** A union told apart by one key, written so that only the chosen variant's faults are reported. */
 const Tagged = <T>(tag: string, variants: Record<string, TObject>) =>
@@ -15,25 +16,6 @@ const Tagged = <T>(tag: string, variants: Record<string, TObject>) =>
       then: variant,
     })),
   });
-
-export const SandboxSettings = Strict(
-  {
-    backend: Choice(['docker'], { default: 'docker', description: 'What runs the sandboxes.' }),
-    concurrency: Count('Sandboxes open at once.', 16, 16_384),
-    network: Choice(['task', 'none'], {
-      default: 'task',
-      description: '`task` gives each task the network that it asks for; `none` overrides them all.',
-    }),
-    build_network: Choice(['default', 'host', 'none'], {
-      default: 'default',
-      description: 'The network of image builds.',
-    }),
-    memory_mb: Type.Integer({ minimum: 16, default: 4096, description: 'The memory limit of tasks that set none.' }),
-    max_processes: Type.Integer({ minimum: 16, default: 4096, description: 'Processes and threads in one sandbox.' }),
-  },
-  { default: {}, description: 'Where episodes run.' },
-);
-export type SandboxSettings = Static<typeof SandboxSettings>;
 
 export const Recipe = Strict({
   name: Text('Names the run, and is its workflow id.', { pattern: NAME_PATTERN, rule: NAME_RULE }),

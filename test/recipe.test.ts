@@ -98,7 +98,7 @@ stages:
   });
 
   test('a value of the wrong type under any key is a fault, never a crash', async () => {
-    const { stageSchemas } = await import('../schemas/stages.ts');
+    const { stageSchemas } = await import('../schemas/stages/index.ts');
     for (const wrong of [[[null]], { a: 1 }, true]) {
       const stages = Object.entries(stageSchemas).map(([uses, { properties }]) => [
         uses,

@@ -1,5 +1,6 @@
-import { Recipe, type SandboxSettings } from '../../schemas/recipe.ts';
-import type { Uses } from '../../schemas/stages.ts';
+import { Recipe } from '../../schemas/recipe.ts';
+import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import type { Uses } from '../../schemas/stages/index.ts';
 import { isRecord, lookup } from '../collections.ts';
 import type { ModelSource } from '../models/source.ts';
 import { stageKinds } from '../stages/kinds.ts';

@@ -1,5 +1,5 @@
 import type { Recipe } from '../../schemas/recipe.ts';
-import type { Uses } from '../../schemas/stages.ts';
+import type { Uses } from '../../schemas/stages/index.ts';
 import { lookup } from '../collections.ts';
 import { UsageError } from '../errors.ts';
 import type { ModelSource, WeightsSource } from '../models/source.ts';

@@ -3,9 +3,8 @@ import { LRUCache } from 'lru-cache';
 import type { Lost } from '../agent/outcome.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { sum } from '../collections.ts';
-import { connectDocker } from '../hosts/docker-engine.ts';
 import type { Experiment } from '../recipe/load.ts';
-import { DockerBackend } from '../sandbox/docker-backend.ts';
+import { backends } from '../sandbox/backends.ts';
 import type { OpenSandbox } from '../sandbox/sandbox.ts';
 import type { Work } from '../stages/stage.ts';
 import type { Ref, Store } from '../store/store.ts';
@@ -42,9 +41,9 @@ const lostRef = ({ run }: StageRef, item: Ref) => `${run.folder}/lost/${basename
 /** What a worker does for a stage. It keeps only caches, so any worker can take any step, any number of times. */
 export class Executor {
   readonly #store: Store;
-  readonly #backend = remembered<void, DockerBackend>(
-    () => 'docker',
-    async () => DockerBackend.connect(await connectDocker(), this.#store),
+  readonly #backend = remembered(
+    (name: keyof typeof backends) => name,
+    (name) => backends[name](this.#store),
   );
   readonly #run = remembered(
     (run: RunRef) => `${run.store_id}/${run.folder}`,
@@ -125,7 +124,9 @@ export class Executor {
     const { sandbox } = experiment;
     return {
       experiment,
-      openSandbox: limitSandboxes(sandbox.concurrency, async (task) => (await this.#backend()).open(task, sandbox)),
+      openSandbox: limitSandboxes(sandbox.concurrency, async (task) =>
+        (await this.#backend(sandbox.backend)).open(task, sandbox),
+      ),
     };
   }
 }

@@ -1,4 +1,4 @@
-import type { Uses } from '../../schemas/stages.ts';
+import type { Uses } from '../../schemas/stages/index.ts';
 import { sum } from '../collections.ts';
 import type { Experiment } from '../recipe/load.ts';
 import type { Ref, Store } from '../store/store.ts';

@@ -1,5 +1,5 @@
 // Types only: these cross Temporal, so workflows use them too.
-import type { Uses } from '../../schemas/stages.ts';
+import type { Uses } from '../../schemas/stages/index.ts';
 import type { Resource } from '../../temporal.config.ts';
 
 export type Status = 'done' | 'incomplete' | 'failed' | 'cancelled';

@@ -2,15 +2,16 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import type Docker from 'dockerode';
 import { LRUCache } from 'lru-cache';
-import type { SandboxSettings } from '../../schemas/recipe.ts';
+import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { FatalError, messageOf, Outage } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { baseImageName, ensureBaseImage } from '../hosts/base-image.ts';
+import { connectDocker } from '../hosts/docker-engine.ts';
 import { itemRef, type Store } from '../store/store.ts';
 import type { Task } from '../tasks/task.ts';
 import { buildImage, findImage, pullImage } from './docker-images.ts';
 import { DockerSandbox } from './docker-sandbox.ts';
-import type { Sandbox } from './sandbox.ts';
+import type { Backend, Sandbox } from './sandbox.ts';
 
 const STORE_LABEL = 'tmax.store';
 const OWNER_LABEL = 'tmax.owner';
@@ -26,7 +27,7 @@ interface Pin {
 }
 
 /** One worker's sandboxes on one Docker engine. */
-export class DockerBackend {
+export class DockerBackend implements Backend {
   readonly #docker: Docker;
   readonly #store: Store;
   readonly #labels: Record<string, string>;
@@ -99,7 +100,11 @@ export class DockerBackend {
     const tag = `tmax-task:${context}`;
     const built = await findImage(this.#docker, tag);
     if (built) return built;
-    await buildImage(this.#docker, { folder: join(task.folder, 'environment'), tag, network: build_network }, signal);
+    await buildImage(
+      this.#docker,
+      { folder: join(task.folder, task.environment.folder), tag, network: build_network },
+      signal,
+    );
     return this.#docker.getImage(tag).inspect();
   }
 
@@ -138,3 +143,6 @@ function isRunning(pid: number): boolean {
     return (error as NodeJS.ErrnoException).code === 'EPERM';
   }
 }
+
+export const connectDockerBackend = async (store: Store): Promise<Backend> =>
+  DockerBackend.connect(await connectDocker(), store);

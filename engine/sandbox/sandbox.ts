@@ -1,10 +1,13 @@
 import type { Readable, Writable } from 'node:stream';
+import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import type { Env, Task } from '../tasks/task.ts';
 
 export interface ProcessOptions {
   /** The image's own user, if left out. */
   user?: string;
   env?: Env;
+  /** A Compose sidecar to run in, instead of the agent's own container. */
+  service?: string;
 }
 
 export interface SandboxProcess {
@@ -29,6 +32,11 @@ export interface Sandbox {
   spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess>;
   /** Ends every process and frees everything. It never rejects. */
   close(): Promise<void>;
+}
+
+/** One worker's way to make sandboxes. It rejects with a `FatalError` for a task that it can never run. */
+export interface Backend {
+  open(task: Task, settings: SandboxSettings): Promise<Sandbox>;
 }
 
 export type OpenSandbox = (task: Task, signal: AbortSignal) => Promise<Sandbox>;

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { Precision } from '../../schemas/stages.ts';
+import type { Precision } from '../../schemas/stages/index.ts';
 import { type EpisodeSpec, runEpisode } from '../agent/episode.ts';
 import { type Episode, type Lost, scoreOf } from '../agent/outcome.ts';
 import { loadSolver, type ResolvedSolver } from '../agent/solver.ts';

@@ -1,4 +1,4 @@
-import type { Precision } from '../../schemas/stages.ts';
+import type { Precision } from '../../schemas/stages/index.ts';
 import { type ResolvedSolver, resolveModelSolver } from '../agent/solver.ts';
 import { isRecord } from '../collections.ts';
 import { locateWeights, type ModelSource } from '../models/source.ts';

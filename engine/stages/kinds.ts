@@ -1,4 +1,4 @@
-import type { Uses } from '../../schemas/stages.ts';
+import type { Uses } from '../../schemas/stages/index.ts';
 import { evaluate } from './evaluate.ts';
 import { generate } from './generate.ts';
 import { importTasks } from './import.ts';

@@ -1,4 +1,4 @@
-import type { Optimizer } from '../../schemas/stages.ts';
+import type { Optimizer } from '../../schemas/stages/index.ts';
 import { loadSolver, type ResolvedSolver, resolveModelSolver } from '../agent/solver.ts';
 import { FatalError } from '../errors.ts';
 import { locateWeights, type WeightsSource } from '../models/source.ts';

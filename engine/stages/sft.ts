@@ -1,4 +1,4 @@
-import type { StageSettings } from '../../schemas/stages.ts';
+import type { StageSettings } from '../../schemas/stages/index.ts';
 import { isPass } from '../agent/outcome.ts';
 import { locateWeights, type WeightsSource } from '../models/source.ts';
 import { demonstrations } from '../training/demonstrations.ts';

@@ -1,4 +1,4 @@
-import type { Precision } from '../../schemas/stages.ts';
+import type { Precision } from '../../schemas/stages/index.ts';
 import { needsModel, type ResolvedSolver, resolveSolver } from '../agent/solver.ts';
 import type { ModelSource } from '../models/source.ts';
 import { summarize } from '../report/metrics.ts';

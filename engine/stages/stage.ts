@@ -1,5 +1,5 @@
-import type { SandboxSettings } from '../../schemas/recipe.ts';
-import type { StageSettings, Uses } from '../../schemas/stages.ts';
+import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import type { StageSettings, Uses } from '../../schemas/stages/index.ts';
 import type { Resource } from '../../temporal.config.ts';
 import type { Lost, Outcome } from '../agent/outcome.ts';
 import type { Scope } from '../recipe/scope.ts';
@@ -93,7 +93,8 @@ export interface Manifest extends Omit<Gathered, 'links'> {
 }
 
 /** The sandbox settings that can change a result. */
-export const sandboxIdentity = ({ network, memory_mb, max_processes }: SandboxSettings) => ({
+export const sandboxIdentity = ({ backend, network, memory_mb, max_processes }: SandboxSettings) => ({
+  backend,
   network,
   memory_mb,
   max_processes,

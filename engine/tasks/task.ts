@@ -2,6 +2,7 @@ import { parse, TomlError } from 'smol-toml';
 import { type Healthcheck, TaskToml } from '../../schemas/task-toml.ts';
 import { UsageError } from '../errors.ts';
 import { violations } from '../recipe/validate.ts';
+import { type Compose, defineCompose } from './compose.ts';
 import { digestFiles, type TaskFile, textOf } from './files.ts';
 
 /** How a stage's result names a task. */
@@ -16,6 +17,9 @@ export const TURN_MARK = '\n# tmax:turn\n';
 export type Env = Record<string, string>;
 
 export interface Environment {
+  /** Where in the task it is defined: `environment`, or `tests` for a separate verifier. */
+  folder: string;
+  compose?: Compose;
   /** A prebuilt image, or the digest of the folder that builds one. */
   image: { name: string } | { context: string };
   /** Whether `environment/` is copied into the working directory, as it is for a task with only an image. */
@@ -55,7 +59,7 @@ export function defineTask(files: TaskFile[]): TaskDefinition {
     return text;
   };
   const toml = parseToml(textOf(files, 'task.toml') ?? '');
-  refuseUnsupported(toml, files);
+  refuseUnsupported(toml);
   required('tests/test.sh');
   const { agent, verifier } = toml;
   return {
@@ -89,11 +93,10 @@ function parseToml(text: string): TaskToml {
 const networkMode = ({ environment }: TaskToml) =>
   environment.network_mode ?? (environment.allow_internet ? 'public' : 'no-network');
 
-function refuseUnsupported(toml: TaskToml, files: TaskFile[]): void {
+function refuseUnsupported(toml: TaskToml): void {
   const { environment, agent, verifier } = toml;
   const network = networkMode(toml);
   const asked = Object.entries({
-    'Compose (environment/docker-compose.yaml)': files.some(({ path }) => path === 'environment/docker-compose.yaml'),
     'several steps ([[steps]])': toml.steps.length > 0,
     'a separate verifier': verifier.environment_mode === 'separate' || verifier.environment,
     'collect hooks (verifier.collect)': verifier.collect.length > 0,
@@ -117,6 +120,8 @@ function defineEnvironment(toml: TaskToml, files: TaskFile[]): Environment {
   if (!docker_image && !hasDockerfile)
     throw new UsageError('needs environment/Dockerfile, or docker_image in task.toml');
   return {
+    folder: 'environment',
+    compose: defineCompose(files, 'environment'),
     image: docker_image ? { name: docker_image } : { context: digestFiles(context) },
     seeded: !hasDockerfile && context.length > 0,
     build_timeout_s: build_timeout_sec,

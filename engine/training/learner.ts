@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createWriteStream } from 'node:fs';
 import { createInterface } from 'node:readline';
-import type { Precision } from '../../schemas/stages.ts';
+import type { Precision } from '../../schemas/stages/index.ts';
 import { sharedSignal } from '../async.ts';
 import { FatalError } from '../errors.ts';
 import { learnerPython } from '../hosts/python.ts';

@@ -1,4 +1,4 @@
-import type { Optimizer } from '../../schemas/stages.ts';
+import type { Optimizer } from '../../schemas/stages/index.ts';
 
 /** The rate at a step, counted from 1. No step gets a rate of 0, which would waste it. */
 export function learningRate(

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Optimizer } from '../../schemas/stages.ts';
+import type { Optimizer } from '../../schemas/stages/index.ts';
 import { sum } from '../collections.ts';
 import { keyOf } from '../hash.ts';
 import type { LocatedWeights } from '../models/source.ts';

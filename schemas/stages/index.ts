@@ -1,0 +1,22 @@
+import type { Static } from '@sinclair/typebox';
+import type { Optimizer as optimizerFields } from './common.ts';
+import { EvaluateStage } from './evaluate.ts';
+import { GenerateStage } from './generate.ts';
+import { ImportStage } from './import.ts';
+import { RlStage } from './rl.ts';
+import { SftStage } from './sft.ts';
+import { SolveStage } from './solve.ts';
+
+export const stageSchemas = {
+  generate: GenerateStage,
+  import: ImportStage,
+  solve: SolveStage,
+  sft: SftStage,
+  rl: RlStage,
+  evaluate: EvaluateStage,
+};
+
+export type Uses = keyof typeof stageSchemas;
+export type StageSettings<U extends Uses = Uses> = Static<(typeof stageSchemas)[U]>;
+export type Optimizer = Pick<StageSettings<'sft'>, keyof ReturnType<typeof optimizerFields>>;
+export type Precision = Optimizer['precision'];

@@ -1,0 +1,12 @@
+import { Choice, Count, Text } from '../fields.ts';
+import { Optimizer, Stage, startingWeights } from './common.ts';
+
+export const SftStage = Stage('sft', "Fine-tunes on episodes, with loss on the assistant's tokens only.", {
+  model: startingWeights,
+  episodes: Text('The `solve` stage that gives the episodes.'),
+  keep: Choice(['all', 'passed'], { default: 'all', description: 'Which episodes to train on.' }),
+  epochs: Count('Passes over the episodes.', 2, 10_000),
+  batch_size: Count('Episodes per step.', 128),
+  max_sequence_tokens: Count("Longer episodes lose their end; the model's own limit caps it.", 32_768),
+  ...Optimizer(2e-5, 'linear', 0.03),
+});
