@@ -39,8 +39,13 @@ recipeCommand('plan')
 
 program
   .command('report')
-  .description("show the scores in a stage's folder")
+  .description("show the scores in a stage's folder or a Harbor job's")
   .argument('<dir>')
+  .option('--against <dir>', 'compare with another result, task by task')
+  .option('--model <name>', 'which model of an evaluate stage')
+  .option('--suite <name>', 'which suite of an evaluate stage')
+  .option('--tasks', 'add a row for each task')
+  .option('--export <dir>', 'write the episodes as a Harbor job')
   .option('--json', 'print one JSON document')
   .action(async (dir, options) => (await import('./report.ts')).reportCommand(dir, options));
 

@@ -52,7 +52,7 @@ export async function converse(
 
   while (progress.steps < limits.max_steps) {
     const reply = await conversation.reply(progress.messages, signal);
-    if (!reply) return 'context_limit';
+    if (typeof reply === 'string') return reply;
     progress.steps++;
     progress.messages.push(reply.message);
     progress.usage.prompt_tokens += reply.usage.prompt_tokens;

@@ -1,7 +1,7 @@
 import type { Outage } from '../errors.ts';
-import type { Message, Tool, Usage } from '../models/model.ts';
+import type { Message, ModelLimit, Tool, Usage } from '../models/model.ts';
 
-export type Stop = 'submitted' | 'step_limit' | 'format_error_limit' | 'context_limit' | 'time_limit' | 'sandbox_died';
+export type Stop = 'submitted' | 'step_limit' | 'format_error_limit' | ModelLimit | 'time_limit' | 'sandbox_died';
 
 export type UngradedCause = 'sandbox_died' | 'no_reward' | 'bad_reward' | 'verifier_timeout' | 'verifier_not_started';
 

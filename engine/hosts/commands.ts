@@ -8,11 +8,21 @@ export const isRoot = (): boolean => process.getuid?.() === 0;
 export const onPath = async (program: string): Promise<string | undefined> =>
   (await (await import('which')).default(program, { nothrow: true })) ?? undefined;
 
-/** Runs a program to its end. A failure says how its output ended. */
-export async function run(program: string, args: string[], env?: Record<string, string>): Promise<void> {
+/** Runs a program to its end, and returns its standard output. A failure says how its output ended. */
+export async function run(
+  program: string,
+  args: string[],
+  options: { env?: Record<string, string>; input?: string } = {},
+): Promise<string> {
   const { execa } = await import('execa');
-  const { failed, all, shortMessage } = await execa(program, args, { env, all: true, stdin: 'ignore', reject: false });
+  const { failed, all, stdout, shortMessage } = await execa(program, args, {
+    env: options.env,
+    input: options.input ?? '',
+    all: true,
+    reject: false,
+  });
   if (failed) throw new FatalError(`${shortMessage}\n${all?.slice(-1500) ?? ''}`.trim());
+  return stdout;
 }
 
 /** Installs Debian packages where this user can. It returns false, having changed nothing, anywhere else. */
@@ -22,7 +32,7 @@ export async function aptInstall(packages: string[], say: Say): Promise<boolean>
   // One broken source fails the update, though the others may be all that the install needs.
   await run('apt-get', ['update']).catch(() => {});
   await run('apt-get', ['install', '-y', '--no-install-recommends', ...packages], {
-    DEBIAN_FRONTEND: 'noninteractive',
+    env: { DEBIAN_FRONTEND: 'noninteractive' },
   });
   return true;
 }

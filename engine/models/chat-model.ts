@@ -29,7 +29,7 @@ export function chatModel(settings: ServedModel): Model {
           throw new Error('its reply holds no finished message');
         return { message: toAssistantMessage(choice.message, messages.length), usage };
       }, signal);
-      if (!answer) return undefined;
+      if (!answer) return 'context_limit';
       const { prompt_tokens = 0, completion_tokens = 0 } = answer.value.usage ?? {};
       return { message: answer.value.message, usage: { prompt_tokens, completion_tokens }, seconds: answer.seconds };
     },

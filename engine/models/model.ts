@@ -52,9 +52,12 @@ export interface TokenSequence {
   logprobs: number[];
 }
 
+/** Why a model can give no further reply. */
+export type ModelLimit = 'context_limit' | 'cost_limit';
+
 export interface Conversation {
-  /** `messages` only ever grows. Undefined means that the context is full. */
-  reply(messages: readonly Message[], signal: AbortSignal): Promise<Reply | undefined>;
+  /** `messages` only ever grows. */
+  reply(messages: readonly Message[], signal: AbortSignal): Promise<Reply | ModelLimit>;
   /** Only for a model that is sampled token by token. */
   readonly sequence?: TokenSequence;
 }

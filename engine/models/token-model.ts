@@ -16,7 +16,7 @@ export function tokenModel(api: Api, format: ChatFormat): Model {
         const unseen = transcript.unseen(messages);
         const prompt = transcript.sequence.tokens.concat(unseen);
         const room = Math.min(max_context_tokens, format.contextTokens) - prompt.length;
-        if (room <= 0) return undefined;
+        if (room <= 0) return 'context_limit';
         const body = {
           model: 'policy',
           prompt,
@@ -36,7 +36,7 @@ export function tokenModel(api: Api, format: ChatFormat): Model {
           }
           return { tokens: token_ids, logprobs: logprobs.token_logprobs };
         }, signal);
-        if (!answer) return undefined;
+        if (!answer) return 'context_limit';
 
         const { tokens, logprobs } = answer.value;
         transcript.addTurn(messages, unseen, tokens, logprobs);

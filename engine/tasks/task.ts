@@ -28,6 +28,7 @@ export interface Environment {
   network: boolean;
   cpus?: number;
   memory_mb?: number;
+  storage_mb?: number;
   workdir?: string;
   env: Env;
   healthcheck?: Healthcheck;
