@@ -1,6 +1,17 @@
 import { type Static, Type } from '@sinclair/typebox';
 import { Seconds, Strict, Text, VariableName } from './fields.ts';
 
+const Dollars = (description: string) => Type.Number({ minimum: 0, description });
+
+export const Price = Strict(
+  {
+    input_per_million: Dollars('US dollars for a million prompt tokens.'),
+    output_per_million: Dollars('US dollars for a million reply tokens, reasoning included.'),
+  },
+  { description: 'What the server charges. With it, results show their cost.' },
+);
+export type Price = Static<typeof Price>;
+
 export const ServedModel = Strict(
   {
     provider: Type.Literal('openai'),
@@ -14,6 +25,7 @@ export const ServedModel = Strict(
     revision: Type.Optional(Text('Any label. Change it when the weights behind the name change.')),
     request_timeout_s: Seconds('How long one reply may take before the request is sent again.', 1800),
     max_retries: Type.Integer({ minimum: 0, default: 4, description: 'Further tries of a request that failed.' }),
+    price: Type.Optional(Price),
     extra_body: Type.Optional(
       Type.Record(Type.String(), Type.Unknown(), { description: 'Added to every request, such as `top_k`.' }),
     ),
