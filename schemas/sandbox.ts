@@ -3,7 +3,7 @@ import { Choice, Count, Strict, Text, VariableName } from './fields.ts';
 
 export const SandboxSettings = Strict(
   {
-    backend: Choice(['docker'], { default: 'docker', description: 'What runs the sandboxes.' }),
+    backend: Choice(['docker', 'podman'], { default: 'docker', description: 'What runs the sandboxes.' }),
     concurrency: Count('Sandboxes open at once.', 16, 16_384),
     network: Choice(['task', 'none'], {
       default: 'task',
@@ -21,6 +21,11 @@ export const SandboxSettings = Strict(
       Text('A registry to try first for images from Docker Hub, as `host[:port][/prefix]`.'),
     ),
     memory_mb: Type.Integer({ minimum: 16, default: 4096, description: 'The memory limit of tasks that set none.' }),
+    storage_mb: Type.Integer({
+      minimum: 1,
+      default: 10_240,
+      description: 'What a sandbox may write to disk, for tasks that set no limit.',
+    }),
     max_processes: Type.Integer({ minimum: 16, default: 4096, description: 'Processes and threads in one sandbox.' }),
   },
   { default: {}, description: 'Where episodes run.' },

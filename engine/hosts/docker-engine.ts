@@ -24,12 +24,7 @@ const silence = (docker: Docker): Promise<string | undefined> =>
 
 /** The engine at `DOCKER_HOST`; or the user's own, if one answers; or a private one, started if need be. */
 export async function connectDocker(say?: Say): Promise<Docker> {
-  if (process.env.DOCKER_HOST) {
-    const docker = new Docker();
-    const reason = await silence(docker);
-    if (reason) throw new FatalError(`The container engine at DOCKER_HOST does not answer: ${reason}`);
-    return docker;
-  }
+  if (process.env.DOCKER_HOST) return connectTo('DOCKER_HOST', new Docker());
   const reasons: string[] = [];
   for (const socketPath of [...usualSockets(), privateSocket()]) {
     const docker = new Docker({ socketPath });
@@ -52,4 +47,29 @@ export async function connectDocker(say?: Say): Promise<Docker> {
   const docker = new Docker({ socketPath: privateSocket() });
   await startPrivateEngine(async () => !(await silence(docker)), say);
   return docker;
+}
+
+/** The service at `CONTAINER_HOST` or `DOCKER_HOST`; or the user's own; or the system's. */
+export async function connectPodman(): Promise<Docker> {
+  const { CONTAINER_HOST, DOCKER_HOST, XDG_RUNTIME_DIR } = process.env;
+  if (CONTAINER_HOST) return connectTo('CONTAINER_HOST', clientAt(CONTAINER_HOST));
+  if (DOCKER_HOST) return connectTo('DOCKER_HOST', new Docker());
+  for (const folder of [XDG_RUNTIME_DIR ?? `/run/user/${process.getuid?.()}`, '/run']) {
+    const podman = new Docker({ socketPath: join(folder, 'podman', 'podman.sock') });
+    if (!(await silence(podman))) return podman;
+  }
+  throw mustRun('No Podman service answers.', `systemctl ${isRoot() ? '' : '--user '}enable --now podman.socket`);
+}
+
+function clientAt(address: string): Docker {
+  const url = URL.canParse(address) ? new URL(address) : undefined;
+  if (url?.protocol === 'unix:') return new Docker({ socketPath: address.slice('unix://'.length) });
+  if (url?.protocol === 'tcp:') return new Docker({ protocol: 'http', host: url.hostname, port: url.port });
+  throw new FatalError('CONTAINER_HOST must start with unix:// or tcp://. Forward a remote socket with `ssh -L`.');
+}
+
+async function connectTo(variable: string, engine: Docker): Promise<Docker> {
+  const reason = await silence(engine);
+  if (reason) throw new FatalError(`The container engine at ${variable} does not answer: ${reason}`);
+  return engine;
 }

@@ -5,4 +5,5 @@ import type { Backend } from './sandbox.ts';
 /** Each is imported when it is used, so that a run pays only for its own backend's libraries. */
 export const backends: Record<SandboxSettings['backend'], (store: Store) => Promise<Backend>> = {
   docker: async (store) => (await import('./docker-backend.ts')).connectDockerBackend(store),
+  podman: async (store) => (await import('./docker-backend.ts')).connectPodmanBackend(store),
 };

@@ -6,7 +6,7 @@ import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { FatalError, messageOf, Outage } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { baseImageName, ensureBaseImage } from '../hosts/base-image.ts';
-import { connectDocker } from '../hosts/docker-engine.ts';
+import { connectDocker, connectPodman } from '../hosts/docker-engine.ts';
 import { itemRef, type Store } from '../store/store.ts';
 import type { Task } from '../tasks/task.ts';
 import { buildImage, findImage, pullImage } from './docker-images.ts';
@@ -146,3 +146,6 @@ function isRunning(pid: number): boolean {
 
 export const connectDockerBackend = async (store: Store): Promise<Backend> =>
   DockerBackend.connect(await connectDocker(), store);
+
+export const connectPodmanBackend = async (store: Store): Promise<Backend> =>
+  DockerBackend.connect(await connectPodman(), store);

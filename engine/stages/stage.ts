@@ -93,10 +93,11 @@ export interface Manifest extends Omit<Gathered, 'links'> {
 }
 
 /** The sandbox settings that can change a result. */
-export const sandboxIdentity = ({ backend, network, memory_mb, max_processes }: SandboxSettings) => ({
+export const sandboxIdentity = ({ backend, network, memory_mb, storage_mb, max_processes }: SandboxSettings) => ({
   backend,
   network,
   memory_mb,
+  storage_mb,
   max_processes,
 });
 
