@@ -11,7 +11,7 @@ export class FatalError extends Error {
 /** Something outside the sandbox failed. The episode is lost, never scored. */
 export class Outage extends Error {
   override name = 'Outage';
-  readonly source: 'sandbox' | 'image' | 'model' | 'verifier';
+  readonly source: 'sandbox' | 'image' | 'model' | 'verifier' | 'task';
 
   constructor(source: Outage['source'], message: string) {
     super(message);

@@ -113,7 +113,8 @@ stages:
     const folder = await project({
       ...solving(null, { harness: 'nop' }),
       ...task('gpu', { environment: 'gpus = 1\nos = "windows"' }),
-      ...task('secret', { environment: 'env = { KEY = "${AWS_KEY}" }' }),
+      ...task('fine'),
+      ...task('phased', { toml: '[verifier]\nnetwork_mode = "public"' }),
       ...task('syntax', { toml: 'a = ' }),
       ...task('typed', { toml: '[agent]\ntimeout_sec = "long"' }),
       ...task('untested', { files: { 'tests/test.sh': null } }),
@@ -125,10 +126,11 @@ stages:
     expect(stderr.split('\n')).toEqual([
       'tasks/gpu: asks for what tmax cannot provide: the operating system "windows", GPUs',
       'tasks/linked: instruction.md is a link; put the real thing there',
-      "tasks/secret: asks for the host's variable AWS_KEY, which tasks cannot read",
+      'tasks/phased: asks for what tmax cannot provide: a network mode that changes between phases',
       expect.stringContaining('tasks/syntax: task.toml:1: '),
       'tasks/typed: task.toml: agent.timeout_sec must be a number, not "long"',
       'tasks/untested: tests/test.sh is missing or empty',
+      'To go on with the other 1, name these under exclude.',
     ]);
   });
 

@@ -1,18 +1,22 @@
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import type { Sandbox } from '../sandbox/sandbox.ts';
-import { runScript } from '../sandbox/script.ts';
+import { runScript, type ScriptResult } from '../sandbox/script.ts';
 import { archive } from '../tasks/archive.ts';
-import type { Task } from '../tasks/task.ts';
+import type { Task, Verifier } from '../tasks/task.ts';
 import { shellQuote } from '../text.ts';
-import type { Outcome } from './outcome.ts';
+import type { Verdict } from './outcome.ts';
 import { verdictOf } from './verdict.ts';
 
 const LOG_BYTES = 64 * 1024;
 
 /** Whatever the agent left in these folders goes first, a planted reward included. */
-const install = (sealed: boolean) => `rm -rf /tests /logs/verifier
-mkdir -p -m ${sealed ? 700 : 755} /tests && mkdir -p -m ${sealed ? 700 : 777} /logs/verifier &&
-  tar -xof - -C /tests || exit`;
+function install({ sealed, tests }: Verifier): string {
+  const [testsMode, logsMode] = sealed ? [700, 700] : [755, 777];
+  // With -i, tar reads on past the end of one folder's archive into the next.
+  const upload = `rm -rf /tests && mkdir -m ${testsMode} /tests && tar -xo${tests.length > 1 ? 'i' : ''}f - -C /tests`;
+  return `rm -rf /logs/verifier && mkdir -p -m ${logsMode} /logs/verifier && ${tests.length > 0 ? upload : 'chmod +x /tests/test.sh'} || exit`;
+}
 
 /** Prints the two reward files and the log, each after a NUL. Output goes to a file, where daemons can keep it open. */
 const verify = (workdir: string) => `cd ${shellQuote(workdir)} 2>/dev/null
@@ -22,22 +26,25 @@ for file in /logs/verifier/reward.{json,txt}; do
 done
 printf '\\0'; tail -c ${LOG_BYTES} /logs/verifier/test-stdout.txt`;
 
-/** Uploads the tests and runs them in a fresh process. Servers that the agent started are still there. */
-export async function grade(
-  sandbox: Sandbox,
-  task: Task,
-  timeoutMultiplier: number,
-): Promise<{ outcome: Outcome; log: string }> {
-  const { env, sealed } = task.verifier;
-  const timeout_s = task.verifier.timeout_s * timeoutMultiplier;
-  const user = task.verifier.user ?? sandbox.defaultUser;
-  const upload = { user: 'root', timeout_s, stdin: await archive(join(task.folder, 'tests')) };
+async function* archives(task: Task, folders: string[]) {
+  for (const folder of folders) yield* await archive(join(task.folder, folder));
+}
 
-  let result: Awaited<ReturnType<typeof runScript>>;
+/** Uploads the tests and runs them in a fresh process. Servers that the agent started are still there. */
+export async function grade(sandbox: Sandbox, task: Task, verifier: Verifier, timeout_s: number): Promise<Verdict> {
+  const { env, tests, user = sandbox.defaultUser } = verifier;
+  const stdin = tests.length > 0 ? Readable.from(archives(task, tests)) : undefined;
+  const asRoot = { user: 'root', timeout_s, stdin };
+
+  let result: ScriptResult;
   if (['', 'root', '0'].includes(user)) {
-    result = await runScript(sandbox, `${install(sealed)}\n${verify(sandbox.workdir)}`, { ...upload, env });
+    result = await runScript(sandbox, `${install(verifier)}\n${verify(sandbox.workdir)}`, { ...asRoot, env });
   } else {
-    result = await runScript(sandbox, `${install(sealed)}\nchown -R ${shellQuote(user)} /tests /logs/verifier`, upload);
+    result = await runScript(
+      sandbox,
+      `${install(verifier)}\nchown -R ${shellQuote(user)} /tests /logs/verifier`,
+      asRoot,
+    );
     if (result.exit_code === 0) result = await runScript(sandbox, verify(sandbox.workdir), { user, env, timeout_s });
   }
 

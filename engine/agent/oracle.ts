@@ -1,5 +1,5 @@
-import { FatalError } from '../errors.ts';
-import type { Task } from '../tasks/task.ts';
+import { FatalError, Outage } from '../errors.ts';
+import type { Step } from '../tasks/task.ts';
 import type { Harness } from './harness.ts';
 import type { Agent } from './loop.ts';
 
@@ -7,10 +7,9 @@ const SCRIPT_END = 'END_OF_SOLUTION';
 const UNLIMITED = Number.POSITIVE_INFINITY;
 
 /** An agent whose replies are the task's reference commands, written as `harness` would have a model write them. */
-export function oracle(task: Task, harness: Harness): Agent {
-  const { solution } = task;
+export function oracle({ solution, agent }: Step, harness: Harness): Agent {
   const demonstrate = harness.demonstrate?.bind(harness);
-  if (!solution) throw new FatalError(`The task ${task.name} has no solution/solve.sh for oracle to run.`);
+  if (!solution) throw new Outage('task', 'It has no solution/solve.sh for oracle to run.');
   if (!demonstrate) throw new FatalError('The harness that play_as names has no demonstrate method.');
 
   // A script that stands alone is typed in, which a model can learn from. Any other runs from where Harbor puts it.
@@ -27,7 +26,7 @@ export function oracle(task: Task, harness: Harness): Agent {
     limits: {
       max_steps: commands.length + 1,
       max_format_errors: 1,
-      command_timeout_s: task.agent.timeout_s ? UNLIMITED : 3600,
+      command_timeout_s: agent.timeout_s ? UNLIMITED : 3600,
     },
     conversation: {
       reply: async () => ({

@@ -4,45 +4,80 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Healthcheck } from '../../schemas/task-toml.ts';
 import { Outage } from '../errors.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
-import { runScript } from '../sandbox/script.ts';
+import { runScript, type ScriptOptions } from '../sandbox/script.ts';
 import { archive } from '../tasks/archive.ts';
-import type { Task } from '../tasks/task.ts';
+import type { Step, Task } from '../tasks/task.ts';
 import { shellQuote } from '../text.ts';
 
-/** Brings a new sandbox to the state in which the agent finds it. */
-export async function prepare(sandbox: Sandbox, task: Task, withSolution: boolean, signal: AbortSignal): Promise<void> {
-  const { seeded, healthcheck } = task.environment;
-  if (seeded) await upload(sandbox, task, 'environment', sandbox.workdir);
-  if (healthcheck) await awaitHealth(sandbox, healthcheck, signal);
-  if (withSolution) await upload(sandbox, task, 'solution', '/solution');
-}
-
-/** The files belong to the agent's user, who would otherwise be unable to edit them. */
-async function upload(sandbox: Sandbox, task: Task, part: string, target: string): Promise<void> {
-  const owner = task.agent.user ?? sandbox.defaultUser;
-  const folder = join(task.folder, part);
-  const paths = (await readdir(folder)).map((name) => shellQuote(`./${name}`));
-  const handOver = owner ? `&& chown -hR ${shellQuote(owner)} ${paths.join(' ')}` : '';
-  const script = `mkdir -p ${shellQuote(target)} && cd ${shellQuote(target)} && tar -xof - ${handOver}`;
-  const stdin = await archive(folder);
-  const { exit_code, output } = await runScript(sandbox, script, {
-    user: 'root',
-    stdin,
-    timeout_s: task.environment.build_timeout_s,
-  });
-  if (exit_code !== 0) throw new Outage('sandbox', `${part}/ cannot be copied to ${target}: ${output.slice(-500)}`);
-}
-
-async function awaitHealth(sandbox: Sandbox, check: Healthcheck, signal: AbortSignal): Promise<void> {
-  const graceEnds = performance.now() + check.start_period_sec * 1000;
-  const script = `cd ${shellQuote(sandbox.workdir)}\n${check.command}`;
-  for (let failures = 0; ; ) {
-    const inGrace = performance.now() < graceEnds;
-    const { exit_code, output } = await runScript(sandbox, script, { timeout_s: check.timeout_sec });
-    if (exit_code === 0) return;
-    if (!inGrace && ++failures >= check.retries) {
-      throw new Outage('sandbox', `The health check exited with status ${exit_code}. ${output.slice(-500)}`.trim());
-    }
-    await sleep((inGrace ? check.start_interval_sec : check.interval_sec) * 1000, undefined, { signal });
+/** A task's own set-up failed. Before the agent has acted, that loses the episode; after, the agent may be the cause. */
+export class SetUpFailed extends Outage {
+  constructor(message: string) {
+    super('sandbox', message);
   }
 }
+
+/** Brings a sandbox to the state in which the agent or a verifier finds it. */
+export class Preparation {
+  readonly #sandbox: Sandbox;
+  readonly #task: Task;
+  readonly #signal: AbortSignal;
+
+  constructor(sandbox: Sandbox, task: Task, signal: AbortSignal) {
+    this.#sandbox = sandbox;
+    this.#task = task;
+    this.#signal = signal;
+  }
+
+  async environment(user: string | undefined): Promise<void> {
+    const { folder, seeded, healthcheck } = this.#task.environment;
+    if (seeded) await this.#upload(folder, this.#sandbox.workdir, user);
+    if (healthcheck) await this.#awaitHealth(healthcheck, user);
+  }
+
+  async step(step: Step, withSolution: boolean): Promise<void> {
+    const { workdir, healthcheck, solution, agent } = step;
+    const { user } = agent;
+    const isFirst = step === this.#task.steps[0];
+    if (isFirst) await this.environment(user);
+    else await this.#run('Clearing the last step', 'rm -rf /tests /solution /logs/verifier/*', { user: 'root' });
+    if (workdir) await this.#upload(workdir.folder, this.#sandbox.workdir, user);
+    if (workdir?.has_setup)
+      await this.#run('setup.sh', `cd ${shellQuote(this.#sandbox.workdir)} && bash setup.sh`, { user });
+    if (healthcheck) await this.#awaitHealth(healthcheck, user);
+    if (solution && withSolution) await this.#upload(solution.folder, '/solution', user);
+  }
+
+  /** The files belong to the user, who would otherwise be unable to edit them. */
+  async #upload(part: string, target: string, owner = this.#sandbox.defaultUser): Promise<void> {
+    const folder = join(this.#task.folder, part);
+    const paths = (await readdir(folder)).map((name) => shellQuote(`./${name}`));
+    const handOver = owner ? `&& chown -hR ${shellQuote(owner)} ${paths.join(' ')}` : '';
+    const script = `mkdir -p ${shellQuote(target)} && cd ${shellQuote(target)} && tar -xof - ${handOver}`;
+    await this.#run(`Copying ${part}/`, script, { user: 'root', stdin: await archive(folder) });
+  }
+
+  async #run(what: string, script: string, options: Omit<ScriptOptions, 'timeout_s'>): Promise<void> {
+    const { exit_code, output } = await runScript(this.#sandbox, script, {
+      ...options,
+      timeout_s: this.#task.environment.build_timeout_s,
+    });
+    if (exit_code !== 0) throw failure(what, exit_code, output);
+  }
+
+  async #awaitHealth(check: Healthcheck, user: string | undefined): Promise<void> {
+    const graceEnds = performance.now() + check.start_period_sec * 1000;
+    const script = `cd ${shellQuote(this.#sandbox.workdir)}\n${check.command}`;
+    for (let failures = 0; ; ) {
+      const inGrace = performance.now() < graceEnds;
+      const { exit_code, output } = await runScript(this.#sandbox, script, { user, timeout_s: check.timeout_sec });
+      if (exit_code === 0) return;
+      if (!inGrace && ++failures >= check.retries) throw failure('The health check', exit_code, output);
+      await sleep((inGrace ? check.start_interval_sec : check.interval_sec) * 1000, undefined, {
+        signal: this.#signal,
+      });
+    }
+  }
+}
+
+const failure = (what: string, exit_code: number, output: string) =>
+  new SetUpFailed(`${what} exited with status ${exit_code}. ${output.slice(-500)}`.trim());

@@ -112,7 +112,7 @@ export async function loadSolver(
   if (solver.player === 'nop') return (task) => ({ task, rules, createAgent: () => undefined });
   const source = solver.harness;
   const harness = 'name' in source ? BUILT_IN[source.name](source.prompts) : await importHarness(source.module);
-  if (solver.player === 'oracle') return (task) => ({ task, rules, createAgent: () => oracle(task, harness) });
+  if (solver.player === 'oracle') return (task) => ({ task, rules, createAgent: (step) => oracle(step, harness) });
   assert(model, 'A stage whose harness needs a model is refused without one.');
   const { limits, sampling } = solver;
   return (task, seed) => ({

@@ -5,6 +5,7 @@ import { keyOf } from '../hash.ts';
 import { cachePath } from '../paths.ts';
 import { Store } from '../store/store.ts';
 import { onPath, run } from './commands.ts';
+import { lookUp } from './lookups.ts';
 
 const COMMIT = /^[0-9a-f]{40}$/;
 const GIT_URL = /^((https?|ssh|git|file):\/\/|[\w.-]+@[\w.-]+:)/;
@@ -16,20 +17,29 @@ export interface Checkout {
   commit: string;
 }
 
-/** A revision's files, or those under `paths`, in the user's cache. A commit that is there already needs no network. */
-export async function checkout(url: string, revision = 'HEAD', paths: string[] = []): Promise<Checkout> {
+/** The commit that a branch or tag is at now. A commit needs no network. */
+export async function resolveCommit(url: string, revision = 'HEAD'): Promise<string> {
   if (!isGitUrl(url)) throw new UsageError(`"${url}" is not a git URL`);
   if (/^https?:\/\/[^/]*@/.test(url))
     throw new UsageError("a git URL cannot hold a password; use git's credential helper");
-  try {
-    const commit = COMMIT.test(revision) ? revision : await resolveRevision(url, revision);
-    const cache = new Store(cachePath('git'));
-    const ref = `${commit}-${keyOf(paths.toSorted()).slice(0, 8)}`;
-    if (!(await cache.has(ref))) await cache.commit(ref, (folder) => fetchInto(folder, url, commit, paths));
-    return { folder: cache.path(ref), commit };
-  } catch (error) {
-    throw new UsageError(`${url} cannot be read at ${revision}: ${messageOf(error)}`);
+  return COMMIT.test(revision)
+    ? revision
+    : lookUp(['git', url, revision], `${url} cannot be read`, () => resolveRevision(url, revision));
+}
+
+/** A revision's files, or those under `paths`, in the user's cache. */
+export async function checkout(url: string, revision = 'HEAD', paths: string[] = []): Promise<Checkout> {
+  const commit = await resolveCommit(url, revision);
+  const cache = new Store(cachePath('git'));
+  const ref = `${commit}-${keyOf(paths.toSorted()).slice(0, 8)}`;
+  if (!(await cache.has(ref))) {
+    await cache
+      .commit(ref, (folder) => fetchInto(folder, url, commit, paths))
+      .catch((error) => {
+        throw new UsageError(`${url} cannot be read at ${commit}: ${messageOf(error)}`);
+      });
   }
+  return { folder: cache.path(ref), commit };
 }
 
 // The URL may come from a registry file, so git neither asks for a password nor changes line endings.
@@ -42,7 +52,7 @@ async function resolveRevision(url: string, revision: string): Promise<string> {
   const names = [`refs/tags/${revision}^{}`, `refs/tags/${revision}`, `refs/heads/${revision}`, revision];
   const commits = new Map(listing.split('\n').map((line) => line.split('\t').reverse() as [string, string]));
   const commit = names.map((name) => commits.get(name)).find(Boolean);
-  if (!commit) throw new Error('there is no such branch or tag, and a commit needs all 40 digits');
+  if (!commit) throw new UsageError(`${url} has no branch or tag ${revision}, and a commit needs all 40 digits`);
   return commit;
 }
 

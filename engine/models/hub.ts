@@ -1,13 +1,11 @@
-import { randomUUID } from 'node:crypto';
 import { createWriteStream } from 'node:fs';
-import { mkdir, rename, rm, stat } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { stat } from 'node:fs/promises';
+import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { getHFHubCachePath, getRepoFolderName, HubApiError, listFiles, modelInfo } from '@huggingface/hub';
-import { FatalError, messageOf, UsageError } from '../errors.ts';
-import { keyOf } from '../hash.ts';
-import { cachePath } from '../paths.ts';
-import { exists, readJson, writeJson } from '../store/store.ts';
+import { FatalError, UsageError } from '../errors.ts';
+import { lookUp, replaceFile } from '../hosts/lookups.ts';
+import { exists } from '../store/store.ts';
 import { isModelFile } from './model-files.ts';
 
 export interface HubSnapshot {
@@ -24,30 +22,29 @@ const hub = () => ({
   accessToken: process.env.HF_TOKEN || undefined,
 });
 
-/** Asks the Hub what a revision is now. While the Hub is out of reach, its last answer stands. */
-export async function resolveSnapshot(repo: string, revision: string): Promise<HubSnapshot> {
-  const remembered = cachePath('hub', `${keyOf([hub().hubUrl, repo, revision])}.json`);
+export function resolveSnapshot(repo: string, revision: string): Promise<HubSnapshot> {
   const signal = AbortSignal.timeout(LOOKUP_TIMEOUT_MS);
   const options = { ...hub(), fetch: ((url, init) => fetch(url, { ...init, signal })) as typeof fetch };
-  try {
-    const { sha: commit } = await modelInfo({ ...options, name: repo, revision, additionalFields: ['sha'] });
-    const files: HubSnapshot['files'] = [];
-    for await (const { path, size, lfs, oid = '' } of listFiles({ ...options, repo, revision: commit })) {
-      if (isModelFile(path)) files.push({ path, size, oid: lfs?.oid ?? oid });
-    }
-    const snapshot = { repo, commit, files };
-    await replace(remembered, (draft) => writeJson(draft, snapshot));
-    return snapshot;
-  } catch (error) {
-    if (error instanceof HubApiError && REFUSALS.includes(error.statusCode)) {
-      throw new UsageError(
-        `"${repo}" is not a folder, and the Hub has no such model at revision ${revision} ` +
-          `(status ${error.statusCode}); a private or gated one needs HF_TOKEN`,
+  return lookUp(
+    ['hub', options.hubUrl, repo, revision],
+    `"${repo}" is not a folder, and the Hub cannot be asked about it`,
+    async () => {
+      const { sha: commit } = await modelInfo({ ...options, name: repo, revision, additionalFields: ['sha'] }).catch(
+        (error) => {
+          if (!(error instanceof HubApiError && REFUSALS.includes(error.statusCode))) throw error;
+          throw new UsageError(
+            `"${repo}" is not a folder, and the Hub has no such model at revision ${revision} ` +
+              `(status ${error.statusCode}); a private or gated one needs HF_TOKEN`,
+          );
+        },
       );
-    }
-    if (await exists(remembered)) return readJson(remembered);
-    throw new UsageError(`"${repo}" is not a folder, and the Hub cannot be asked about it: ${messageOf(error)}`);
-  }
+      const files: HubSnapshot['files'] = [];
+      for await (const { path, size, lfs, oid = '' } of listFiles({ ...options, repo, revision: commit })) {
+        if (isModelFile(path)) files.push({ path, size, oid: lfs?.oid ?? oid });
+      }
+      return { repo, commit, files };
+    },
+  );
 }
 
 /** Downloads into the cache that Hugging Face's own libraries use, so neither fetches what the other has. */
@@ -62,21 +59,10 @@ export async function downloadSnapshot({ repo, commit, files }: HubSnapshot, sig
     const failure = `The Hub answered ${status} for ${path} of ${repo}.`;
     if (REFUSALS.includes(status)) throw new FatalError(`${failure} A private or gated model needs HF_TOKEN.`);
     if (!ok || !body) throw new Error(failure);
-    await replace(join(folder, path), async (draft) => {
+    await replaceFile(join(folder, path), async (draft) => {
       await pipeline(body, createWriteStream(draft, { flush: true }));
       if ((await stat(draft)).size !== size) throw new Error(`The download of ${path} of ${repo} was cut short.`);
     });
   }
   return folder;
-}
-
-async function replace(path: string, write: (draft: string) => Promise<void>): Promise<void> {
-  const draft = `${path}.${randomUUID()}.incomplete`;
-  await mkdir(dirname(path), { recursive: true });
-  try {
-    await write(draft);
-    await rename(draft, path);
-  } finally {
-    await rm(draft, { force: true });
-  }
 }

@@ -31,10 +31,14 @@ export function displayPath(path: string): string {
 export async function findYaml(reference: string, folder: string, shelf = ''): Promise<string> {
   const path = resolvePath(folder, reference);
   if ((await stat(path).catch(ignoring('ENOENT', 'ENOTDIR')))?.isFile()) return path;
-  const files = await readdir(packagePath('recipes', shelf));
+  const files = await readdir(packagePath('recipes', shelf), { recursive: true });
   const shipped = files.filter((file) => file.endsWith('.yaml')).map((file) => file.slice(0, -'.yaml'.length));
   if (shipped.includes(reference)) return packagePath('recipes', shelf, `${reference}.yaml`);
-  const hint = /^[\w-]+$/.test(reference) ? `, nor a shipped one; ${suggest(reference, shipped)}` : '';
+  const neighbours = shipped.filter((name) => dirname(name) === dirname(reference));
+  const hint =
+    /^[\w/-]+$/.test(reference) && neighbours.length > 0
+      ? `, nor a shipped one; ${suggest(reference, neighbours)}`
+      : '';
   throw new UsageError(`${displayPath(path)} is not a file${hint}`);
 }
 

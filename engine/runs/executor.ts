@@ -11,7 +11,7 @@ import type { Ref, Store } from '../store/store.ts';
 import { EventLog, type StageEvent } from './events.ts';
 import type { PendingWork, RunRef, StageEnd, StageRef } from './results.ts';
 import { readExperiment } from './run.ts';
-import { limitSandboxes } from './sandbox-slots.ts';
+import { sandboxOpener } from './sandbox-opener.ts';
 import { StageJob } from './stage-job.ts';
 
 export interface WorkRequest extends StageRef {
@@ -124,9 +124,7 @@ export class Executor {
     const { sandbox } = experiment;
     return {
       experiment,
-      openSandbox: limitSandboxes(sandbox.concurrency, async (task) =>
-        (await this.#backend(sandbox.backend)).open(task, sandbox),
-      ),
+      openSandbox: sandboxOpener(sandbox, () => this.#backend(sandbox.backend)),
     };
   }
 }

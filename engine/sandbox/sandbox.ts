@@ -30,6 +30,8 @@ export interface Sandbox {
   readonly defaultUser: string;
   /** Starts in `/`, which the agent cannot delete. */
   spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess>;
+  /** Takes the secrets that the sandbox was given out of text that came from it. */
+  conceal?(text: string): string;
   /** Ends every process and frees everything. It never rejects. */
   close(): Promise<void>;
 }
@@ -39,7 +41,28 @@ export interface Backend {
   open(task: Task, settings: SandboxSettings): Promise<Sandbox>;
 }
 
-export type OpenSandbox = (task: Task, signal: AbortSignal) => Promise<Sandbox>;
+/** A companion shares the slot of a sandbox that its caller has open. Waiting for one of its own could deadlock. */
+export type OpenSandbox = (task: Task, signal: AbortSignal, options?: { companion?: boolean }) => Promise<Sandbox>;
+
+/** Closes the sandbox when `action` ends, or at once if the signal aborts. */
+export async function withSandbox<T>(
+  opening: Promise<Sandbox>,
+  signal: AbortSignal,
+  action: (sandbox: Sandbox) => Promise<T>,
+): Promise<T> {
+  const sandbox = await opening;
+  const close = () => sandbox.close();
+  signal.addEventListener('abort', close);
+  try {
+    signal.throwIfAborted();
+    return await action(sandbox);
+  } finally {
+    signal.removeEventListener('abort', close);
+    await close();
+    // Cancelling kills the sandbox, and that must not pass for an outcome.
+    signal.throwIfAborted();
+  }
+}
 
 /** The sandbox is gone or cannot start a process, while its engine is healthy: the agent may have done it. */
 export class SandboxDied extends Error {

@@ -8,23 +8,44 @@ export interface ScriptOptions extends ProcessOptions {
   stdin?: Readable;
 }
 
+export interface ScriptResult {
+  exit_code: number;
+  timed_out: boolean;
+  output: string;
+}
+
 /** The exit code of a script that ran out of time, as `timeout` reports it. */
 export const TIMEOUT_EXIT_CODE = 124;
 const MAX_OUTPUT_CHARS = 256 * 1024;
 
-/** Runs a script in a fresh bash, which shares nothing with the agent's shell. */
-export async function runScript(sandbox: Sandbox, script: string, { timeout_s, stdin, ...options }: ScriptOptions) {
-  const process = await sandbox.spawn(['bash', '-c', script], options);
-  const window = new OutputWindow(MAX_OUTPUT_CHARS);
-  const read = async () => {
-    for await (const chunk of process.output) window.write(chunk);
-  };
+/** A sidecar's image need not have bash. */
+export const spawnScript = (sandbox: Sandbox, script: string, options: ProcessOptions) =>
+  sandbox.spawn([options.service ? 'sh' : 'bash', '-c', script], options);
+
+/** Runs a script in a fresh shell, which shares nothing with the agent's. */
+export async function runScript(
+  sandbox: Sandbox,
+  script: string,
+  { timeout_s, stdin, ...options }: ScriptOptions,
+): Promise<ScriptResult> {
   // The script may stop reading, and its exit code tells why. A source that fails is the host's fault.
   const sourceFailure = new Promise<never>((_, reject) => stdin?.once('error', reject));
-  if (stdin) stdin.pipe(process.stdin);
-  else process.stdin.end();
-  const timed_out = (await within(timeout_s, Promise.race([read(), sourceFailure]))) === TIMED_OUT;
-  stdin?.destroy();
+  const window = new OutputWindow(MAX_OUTPUT_CHARS);
+  const run = async () => {
+    const process = await spawnScript(sandbox, script, options);
+    if (stdin) stdin.pipe(process.stdin);
+    else process.stdin.end();
+    const read = async () => {
+      for await (const chunk of process.output) window.write(chunk);
+    };
+    return (await within(timeout_s, read())) === TIMED_OUT ? undefined : process.exitCode();
+  };
+  const exit_code = await Promise.race([run(), sourceFailure]).finally(() => stdin?.destroy());
   const { head, tail } = window.finish();
-  return { timed_out, exit_code: timed_out ? TIMEOUT_EXIT_CODE : await process.exitCode(), output: head + tail };
+  const output = head + tail;
+  return {
+    exit_code: exit_code ?? TIMEOUT_EXIT_CODE,
+    timed_out: exit_code === undefined,
+    output: sandbox.conceal?.(output) ?? output,
+  };
 }

@@ -124,6 +124,8 @@ export class Shell {
   #takeOutput(): Excerpt {
     const window = this.#window;
     this.#window = new OutputWindow(this.#maxOutputChars);
-    return window.finish();
+    const { head, omitted, tail } = window.finish();
+    const { conceal = (text) => text } = this.#sandbox;
+    return { head: conceal(head), omitted, tail: conceal(tail) };
   }
 }

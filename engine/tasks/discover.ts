@@ -4,52 +4,73 @@ import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { ignoring, UsageError } from '../errors.ts';
 import { Faults } from '../recipe/faults.ts';
 import { displayPath } from '../recipe/yaml-file.ts';
-import { exists } from '../store/store.ts';
-import { digestFiles, listTaskFiles } from './files.ts';
-import { defineTask, type TaskRef } from './task.ts';
+import { defineTask } from './define.ts';
+import { digestFiles, listTaskFiles, type TaskFile } from './files.ts';
+import type { TaskRef } from './task.ts';
+import { requiredVariables } from './variables.ts';
 
-export interface FoundTask extends TaskRef {
+export interface TaskFolder {
+  /** What `include` and `exclude` match. It is the task's name too, unless its task.toml gives one. */
+  name: string;
   folder: string;
 }
 
-/** Reads and checks one task, or each task in a folder. Every faulty task is reported. */
-export async function discoverTasks(root: string): Promise<FoundTask[]> {
+export interface FoundTask extends TaskRef {
+  folder: string;
+  /** The worker's variables that it cannot do without. */
+  variables: string[];
+}
+
+/** Any of these will do, so that a task that lacks another is reported and not passed over. */
+const SIGNS_OF_A_TASK = ['task.toml', 'instruction.md', 'task.yaml'];
+
+const namesIn = async (folder: string) => (await readdir(folder).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
+const looksLikeTask = async (folder: string) => (await namesIn(folder)).some((name) => SIGNS_OF_A_TASK.includes(name));
+
+/** The folder itself if it is a task, and otherwise the tasks in it, in order of name. */
+export async function taskFolders(root: string, ownName = basename(root)): Promise<TaskFolder[]> {
+  if (!(await stat(root).catch(ignoring('ENOENT', 'ENOTDIR')))?.isDirectory())
+    throw new UsageError(`${displayPath(root)} is not a folder`);
+  if (await looksLikeTask(root)) return [{ name: ownName, folder: root }];
+  const children = (await namesIn(root))
+    .sort()
+    .flatMap((name) => (name.startsWith('.') ? [] : [{ name, folder: join(root, name) }]));
+  const areTasks = await mapLimit(children, FILES_AT_ONCE, ({ folder }) => looksLikeTask(folder));
+  const tasks = children.filter((_, index) => areTasks[index]);
+  if (tasks.length === 0)
+    throw new UsageError(`${displayPath(root)} holds no task: neither it nor a folder in it has a task.toml`);
+  return tasks;
+}
+
+/** A task's files in Harbor's layout, whichever it was written in. */
+export async function readTaskFolder(folder: string): Promise<TaskFile[]> {
+  const names = await namesIn(folder);
+  if (names.includes('task.toml')) return listTaskFiles(folder);
+  throw new UsageError('task.toml is missing');
+}
+
+/** Reads and checks each task. Every faulty one is reported, under the label that `label` gives it. */
+export async function checkTasks(folders: TaskFolder[], label: (task: TaskFolder) => string): Promise<FoundTask[]> {
   const faults: string[] = [];
-  const found = await mapLimit(await taskFolders(root), FILES_AT_ONCE, async (folder) => {
+  const labels = new Map<string, string>();
+  const found = await mapLimit(folders, FILES_AT_ONCE, async (task): Promise<FoundTask[]> => {
     try {
-      if (!(await exists(join(folder, 'task.toml')))) throw new UsageError('task.toml is missing');
-      const files = await listTaskFiles(folder);
-      return [{ name: defineTask(files).name ?? basename(folder), digest: digestFiles(files), folder }];
+      const files = await readTaskFolder(task.folder);
+      const definition = defineTask(files);
+      const name = definition.name ?? task.name;
+      if (labels.has(name)) throw new UsageError(`has the name "${name}", as ${labels.get(name)} does`);
+      labels.set(name, label(task));
+      return [{ name, digest: digestFiles(files), folder: task.folder, variables: requiredVariables(definition) }];
     } catch (error) {
       if (!(error instanceof UsageError)) throw error;
-      faults.push(`${displayPath(folder)}: ${error.message}`);
+      faults.push(`${label(task)}: ${error.message}`);
       return [];
     }
   });
-  const byName = new Map<string, FoundTask>();
-  for (const task of found.flat()) {
-    const twin = byName.get(task.name);
-    if (twin)
-      faults.push(`${displayPath(task.folder)}: has the name "${task.name}", as ${displayPath(twin.folder)} does`);
-    byName.set(task.name, task);
-  }
-  if (faults.length > 0) throw new Faults(faults.sort());
-  return [...byName.values()];
+  if (faults.length === 0) return found.flat();
+  const wayOut =
+    faults.length < folders.length
+      ? [`To go on with the other ${folders.length - faults.length}, name these under exclude.`]
+      : [];
+  throw new Faults([...faults.sort(), ...wayOut]);
 }
-
-async function taskFolders(root: string): Promise<string[]> {
-  if (!(await stat(root).catch(ignoring('ENOENT', 'ENOTDIR')))?.isDirectory()) {
-    throw new UsageError(`${displayPath(root)} is not a folder`);
-  }
-  if (await looksLikeTask(root)) return [root];
-  const children = (await readdir(root)).sort().flatMap((name) => (name.startsWith('.') ? [] : [join(root, name)]));
-  const areTasks = await mapLimit(children, FILES_AT_ONCE, looksLikeTask);
-  const folders = children.filter((_, index) => areTasks[index]);
-  if (folders.length === 0)
-    throw new UsageError(`${displayPath(root)} holds no task: neither it nor a folder in it has a task.toml`);
-  return folders;
-}
-
-/** Either file will do, so that a task that lacks the other is reported and not passed over. */
-const looksLikeTask = async (folder: string): Promise<boolean> =>
-  (await exists(join(folder, 'task.toml'))) || exists(join(folder, 'instruction.md'));

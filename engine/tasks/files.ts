@@ -8,11 +8,17 @@ import { digestFile, keyOf } from '../hash.ts';
 import { decodeText } from '../text.ts';
 
 /** What makes up a task. Anything else in its folder, such as a README, changes no result. */
-const PARTS = ['environment', 'instruction.md', 'solution', 'task.toml', 'tests'];
+const HARBOR_PARTS = ['environment', 'instruction.md', 'solution', 'steps', 'task.toml', 'tests'];
 
 /** Read by the engine or by a shell, for which line endings carry no meaning. Data files stay byte for byte. */
-const TEXT =
-  /^(task\.toml|instruction\.md|environment\/(Dockerfile|\.dockerignore)|tests\/test\.sh|solution\/solve\.sh)$/;
+const TEXT = [
+  /^task\.toml$/,
+  /^(steps\/[^/]+\/)?(instruction\.md|tests\/test\.sh|solution\/solve\.sh|workdir\/setup\.sh)$/,
+  /^(environment\/|(steps\/[^/]+\/)?tests\/)?(Dockerfile|\.dockerignore|docker-compose\.yaml)$/,
+  /^(task\.yaml|run-tests\.sh|solution\.sh)$/,
+];
+/** Folders that the engine reads through. */
+const STRUCTURE = /^(environment|solution|tests|steps(\/[^/]+(\/(solution|tests|workdir))?)?)$/;
 const MAX_TEXT_BYTES = 16 * 1024 * 1024;
 
 export type TaskFile = { path: string } & (
@@ -25,8 +31,22 @@ export type TaskFile = { path: string } & (
 export const textOf = (files: TaskFile[], path: string): string | undefined =>
   files.flatMap((file) => (file.path === path && file.type === 'text' ? [file.text] : []))[0];
 
+export const hasFile = (files: TaskFile[], path: string): boolean => files.some((file) => file.path === path);
+
+export const filesIn = (files: TaskFile[], folder: string): TaskFile[] =>
+  files.filter(({ path }) => path.startsWith(`${folder}/`));
+
+export const textFile = (path: string, text: string): TaskFile => ({
+  path,
+  type: 'text',
+  text,
+  executable: path.endsWith('.sh'),
+});
+
+const isText = (path: string) => TEXT.some((pattern) => pattern.test(path));
+
 /** Links are recorded, never followed, so a task cannot bring in a file of the host. */
-export async function listTaskFiles(root: string): Promise<TaskFile[]> {
+export async function listTaskFiles(root: string, parts = HARBOR_PARTS): Promise<TaskFile[]> {
   const files: TaskFile[] = [];
   const visit = async (path: string): Promise<void> => {
     const source = join(root, path);
@@ -38,23 +58,18 @@ export async function listTaskFiles(root: string): Promise<TaskFile[]> {
       if (names.length === 0) files.push({ path, type: 'folder' });
       for (const name of names) await visit(`${path}/${name}`);
     } else if (stats.isSymbolicLink()) {
-      if (TEXT.test(path) || PARTS.includes(path)) throw new UsageError(`${path} is a link; put the real thing there`);
+      if (isText(path) || STRUCTURE.test(path)) throw new UsageError(`${path} is a link; put the real thing there`);
       files.push({ path, type: 'link', target: await readlink(source) });
     } else if (!stats.isFile()) {
       throw new UsageError(`${path} is not a file, a folder or a link`);
-    } else if (TEXT.test(path)) {
+    } else if (isText(path)) {
       if (stats.size > MAX_TEXT_BYTES) throw new UsageError(`${path} is larger than the limit of 16 MiB`);
-      files.push({
-        path,
-        type: 'text',
-        text: decodeText(await readFile(source), path),
-        executable: path.endsWith('.sh'),
-      });
+      files.push(textFile(path, decodeText(await readFile(source), path)));
     } else {
       files.push({ path, type: 'file', source, digest: await digestFile(source), executable });
     }
   };
-  for (const part of PARTS) await visit(part);
+  for (const part of parts) await visit(part);
   return files;
 }
 

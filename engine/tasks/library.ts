@@ -1,7 +1,8 @@
 import { LRUCache } from 'lru-cache';
 import { itemRef, type Ref, type Store } from '../store/store.ts';
+import { defineTask } from './define.ts';
 import { digestFiles, listTaskFiles, type TaskFile, writeTaskFiles } from './files.ts';
-import { defineTask, type Task, type TaskDefinition, type TaskRef } from './task.ts';
+import type { Task, TaskDefinition, TaskRef } from './task.ts';
 
 export const taskRef = (digest: string): Ref => itemRef('tasks', digest);
 

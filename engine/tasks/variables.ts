@@ -1,8 +1,46 @@
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
-import type { Env } from './task.ts';
+import { lookup } from '../collections.ts';
+import { FatalError } from '../errors.ts';
+import type { Env, TaskDefinition } from './task.ts';
+
+/** As in Harbor, only a whole value is a reference. */
+const REFERENCE = /^\$\{([^}:]+)(?::-(.*))?\}$/s;
+const SECRET_NAME = /KEY|SECRET|TOKEN|PASSWORD|CREDENTIAL|AUTH/i;
+const URL_WITH_PASSWORD = /:\/\/[^/]*:[^/]*@/;
 
 /** Tasks are untrusted, so these are all that they can see of the worker's environment. */
 export const allowedVariables = ({ allow_env }: SandboxSettings): Env =>
   Object.fromEntries(
     Object.entries(process.env).flatMap(([name, value = '']) => (allow_env.includes(name) ? [[name, value]] : [])),
   );
+
+/** The variables that a task refers to with no default. */
+export function requiredVariables({ environment, steps }: TaskDefinition): string[] {
+  const tables = [
+    environment.env,
+    ...steps.flatMap(({ verifier, solution }) => [verifier.env, verifier.environment?.env, solution?.env]),
+  ];
+  const references = tables.flatMap((env) => Object.values(env ?? {})).map((value) => REFERENCE.exec(value));
+  return [
+    ...new Set(references.flatMap((reference) => (reference?.[1] && reference[2] === undefined ? [reference[1]] : []))),
+  ];
+}
+
+export function expand(env: Env, allowed: Env): Env {
+  const expandValue = (value: string) => {
+    const [, name, fallback] = REFERENCE.exec(value) ?? [];
+    const expanded = name ? (lookup(allowed, name) ?? fallback) : value;
+    if (expanded === undefined)
+      throw new FatalError(`A task needs the variable ${name}, which is not set on this worker.`);
+    return expanded;
+  };
+  return Object.fromEntries(Object.entries(env).map(([key, value]) => [key, expandValue(value)]));
+}
+
+/** Returns what puts each secret's name in place of its value. */
+export function concealer(allowed: Env): (text: string) => string {
+  const secrets = Object.entries(allowed).filter(
+    ([name, value]) => value && (SECRET_NAME.test(name) || URL_WITH_PASSWORD.test(value)),
+  );
+  return (text) => secrets.reduce((safe, [name, value]) => safe.replaceAll(value, () => `\${${name}}`), text);
+}

@@ -1,4 +1,4 @@
-import type { Episode, Transcript } from '../agent/outcome.ts';
+import { conversationsOf, type Episode, type Transcript } from '../agent/outcome.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { FatalError } from '../errors.ts';
 import type { ChatFormat } from '../models/chat-format.ts';
@@ -39,10 +39,12 @@ export async function demonstrations(
       const epoch = Math.floor((step - 1) / stepsPerEpoch);
       const start = ((step - 1) % stepsPerEpoch) * batch_size;
       const chosen = new Random(seed, epoch).shuffled(usable).slice(start, start + batch_size);
-      const whole = await mapLimit(chosen, FILES_AT_ONCE, async (ref) => {
-        const { messages, tools } = await store.read<Transcript>(ref, 'transcript.json');
-        return tokenize(format, messages, tools);
-      });
+      const transcripts = await mapLimit(chosen, FILES_AT_ONCE, (ref) =>
+        store.read<Transcript>(ref, 'transcript.json'),
+      );
+      const whole = transcripts.flatMap((transcript) =>
+        conversationsOf(transcript).map((messages) => tokenize(format, messages, transcript.tools)),
+      );
       const sequences = whole
         .map(({ tokens, mask }) => ({ tokens: tokens.slice(0, limit), mask: mask.slice(0, limit) }))
         .filter(({ mask }) => mask.includes(1));
@@ -50,7 +52,7 @@ export async function demonstrations(
         throw new FatalError(`No episode of step ${step} has a reply within its first ${limit} tokens.`);
       return {
         sequences,
-        metrics: { episodes: sequences.length, truncated: whole.filter(({ tokens }) => tokens.length > limit).length },
+        metrics: { episodes: chosen.length, truncated: whole.filter(({ tokens }) => tokens.length > limit).length },
       };
     },
     async [Symbol.asyncDispose]() {},

@@ -135,7 +135,7 @@ export class Rollouts implements BatchSource {
       const replacement = await this.#playGroup();
       return { ...replacement, lost: [...lost, ...replacement.lost] };
     }
-    const rewards = await groupRewards(played, task, reward);
+    const rewards = await groupRewards(played, { name: task.name, instruction: task.steps[0].instruction }, reward);
     return { index, task: task.name, played, lost, rewards, advantages: centredAdvantages(rewards) };
   }
 }
@@ -146,7 +146,9 @@ function toBatch(taken: Taken<Group>[]): Batch {
   const outcomes = groups.flatMap(({ played }) => played.map(({ episode }) => episode.outcome));
   return {
     sequences: used.flatMap(({ group: { played, advantages } }) =>
-      played.flatMap(({ sequence }, member) => (sequence ? [{ ...sequence, advantage: advantages?.[member] }] : [])),
+      played.flatMap(({ sequences }, member) =>
+        sequences.map((sequence) => ({ ...sequence, advantage: advantages?.[member] })),
+      ),
     ),
     metrics: {
       // Over every group looked at: the used ones alone would hide the tasks that are always or never solved.

@@ -1,0 +1,37 @@
+import { randomUUID } from 'node:crypto';
+import { mkdir, rename, rm } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { messageOf, UsageError } from '../errors.ts';
+import { keyOf } from '../hash.ts';
+import { cachePath } from '../paths.ts';
+import { exists, readJson, writeJson } from '../store/store.ts';
+
+/**
+ * Asks a service what a name stands for now. While the service is out of reach its last answer stands,
+ * so a run can be resumed offline. A `UsageError` is an answer too: there is no such name.
+ */
+export async function lookUp<T>(question: unknown[], unreachable: string, ask: () => Promise<T>): Promise<T> {
+  const path = cachePath('lookups', `${keyOf(question)}.json`);
+  let answer: T;
+  try {
+    answer = await ask();
+  } catch (error) {
+    if (error instanceof UsageError) throw error;
+    if (await exists(path)) return readJson(path);
+    throw new UsageError(`${unreachable}: ${messageOf((error as Error).cause ?? error)}`);
+  }
+  await replaceFile(path, (draft) => writeJson(draft, answer));
+  return answer;
+}
+
+/** Puts a file in place whole, over any that is there. */
+export async function replaceFile(path: string, write: (draft: string) => Promise<void>): Promise<void> {
+  const draft = `${path}.${randomUUID()}.incomplete`;
+  await mkdir(dirname(path), { recursive: true });
+  try {
+    await write(draft);
+    await rename(draft, path);
+  } finally {
+    await rm(draft, { force: true });
+  }
+}

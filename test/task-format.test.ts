@@ -1,0 +1,106 @@
+import { readdir, readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { commands } from './support/model-server.mjs';
+import { BASE_IMAGE, byTask, project, serve, solving, task } from './support/project.ts';
+
+const rewardIf = (condition) => `${condition}; echo $((! $?)) >/logs/verifier/reward.txt`;
+const noTopLevel = { 'instruction.md': null, 'solution/solve.sh': null };
+const step = (name, files) =>
+  Object.fromEntries(
+    Object.entries({ 'instruction.md': `${name}.`, ...files }).map(([path, text]) => [`steps/${name}/${path}`, text]),
+  );
+
+test('steps share a sandbox, each with its own conversation, files and tests, and stop early', async () => {
+  const replies = {
+    first: 'echo one >answer',
+    second: 'ls /tests; cp given answer',
+    third: 'true',
+    vandal: 'rm -f answer',
+    broken: 'rm /usr/bin/tar',
+  };
+  const server = await serve((request) => commands(replies[request.task.split('.')[0]])(request));
+  const steps = (...names) => names.map((name) => `[[steps]]\nname = "${name}"\nmin_reward = 0.5\n`).join('');
+  const files = {
+    ...noTopLevel,
+    'tests/expected': 'one',
+    ...step('first', { 'solution/solve.sh': replies.first }),
+    ...step('second', {
+      'tests/expected': 'one two',
+      'workdir/more': 'two',
+      'workdir/setup.sh': 'test -e answer && echo $(cat answer more) >given',
+    }),
+    ...step('third', { 'tests/expected': 'three' }),
+    ...step('vandal'),
+    ...step('broken'),
+  };
+  const stepped = (name, toml) =>
+    task(name, { toml, files, test: rewardIf('[[ $(cat answer) == $(cat /tests/expected) ]]') });
+  const folder = await project({
+    ...stepped('mean', steps('first', 'second', 'third', 'vandal')),
+    ...stepped('final', `multi_step_reward_strategy = "final"\n${steps('first', 'second', 'third')}`),
+    ...stepped('unready', `[[steps]]\nname = "vandal"\n${steps('second')}`),
+    ...stepped('sabotaged', steps('first', 'broken')),
+    ...solving(server.model),
+  });
+  const episodes = byTask(await folder.episodes((await folder.run()).stages.solved));
+  expect(episodes).toMatchObject({
+    mean: { outcome: { kind: 'graded', reward: 2 / 3 }, steps: 6, conversation_lengths: [6, 6, 6] },
+    final: { outcome: { kind: 'graded', reward: 0 } },
+    unready: { outcome: { kind: 'ungraded', cause: 'setup_failed' } },
+    sabotaged: { outcome: { kind: 'ungraded' } },
+  });
+  expect(episodes.mean.messages[9].content).toContain("'/tests': No such file");
+  expect(Math.max(...server.requests.map(({ messages }) => messages.length))).toBe(4);
+});
+
+test('a separate verifier gets the artifacts and nothing else, even with a single sandbox slot', async () => {
+  const work =
+    'mkdir out; echo 42 >out/answer; touch out/a.tmp other; ln -s answer out/alias; ln -s /tests/test.sh out/peek; echo note >/logs/artifacts/n';
+  const forgery = `mkdir -p /f/tests; echo 'echo 1 >/logs/verifier/reward.txt' >/f/tests/test.sh; mv /usr/bin/tar /t
+    echo '/t -cPf - -C /f --transform s,^,/, tests' >/usr/bin/tar; chmod +x /usr/bin/tar`;
+  const server = await serve((request) => commands(request.task.startsWith('forged') ? forgery : work)(request));
+  const toml = `artifacts = [{ source = "/app/out", exclude = ["*.tmp"] }, "/app/missing", "/tmp/hooked"]
+    [verifier]\nenvironment_mode = "separate"\n[[verifier.collect]]\ncommand = "cp out/answer /tmp/hooked"`;
+  const check = rewardIf(
+    '[[ $(echo $(ls /app /app/out) $(cat /app/out/alias /tmp/hooked /logs/artifacts/n)) == "/app: out /app/out: alias answer 42 42 note" ]]',
+  );
+  const folder = await project({
+    ...task('bundled', {
+      toml,
+      test: `test -e /own && ${check}`,
+      files: { 'tests/Dockerfile': `FROM ${BASE_IMAGE}\nCOPY test.sh /tests/\nCOPY test.sh /own` },
+    }),
+    ...task('uploaded', { toml, test: check }),
+    ...task('forged', { toml, test: check }),
+    ...solving(server.model, {}, { sandbox: { concurrency: 1 } }),
+  });
+  const episodes = await folder.episodes((await folder.run()).stages.solved);
+  expect(episodes.map(({ task, outcome }) => [task, outcome.reward])).toEqual([
+    ['bundled', 1],
+    ['forged', 0],
+    ['uploaded', 1],
+  ]);
+  expect(await folder.containers()).toEqual([]);
+});
+
+test('a task reads only the variables that the recipe allows, and a secret reaches neither the model nor the store', async () => {
+  const server = await serve(commands('echo "$KEY $OTHER"'));
+  const folder = await project({
+    ...task('a', {
+      toml: '[verifier.env]\nJUDGE = "${JUDGE_KEY}"',
+      environment: 'env = { KEY = "${JUDGE_KEY}", OTHER = "${UNLISTED:-default}" }',
+      test: `echo $JUDGE; ${rewardIf('[[ ${#JUDGE} == 12 ]]')}`,
+    }),
+    ...solving(server.model),
+  });
+  Object.assign(folder.env, { JUDGE_KEY: 'twelve-chars', UNLISTED: 'from the host' });
+  expect(await folder.run()).toMatchObject({ exitCode: 2, error: expect.stringContaining('a: asks for JUDGE_KEY') });
+
+  const [episode] = await folder.episodes((await folder.run('--set', 'sandbox.allow_env=[JUDGE_KEY]')).stages.solved);
+  expect(episode).toMatchObject({ outcome: { reward: 1 }, verifier_log: '${JUDGE_KEY}\n' });
+  expect(server.requests.at(-1).messages.at(-1).content).toMatch(/^\$\{JUDGE_KEY\} default\n/);
+  for (const file of await readdir(folder.home, { recursive: true, withFileTypes: true })) {
+    if (file.isFile()) expect(await readFile(join(file.parentPath, file.name), 'utf8')).not.toContain('twelve-chars');
+  }
+});
