@@ -1,42 +1,108 @@
-import type { Metrics } from '../engine/report/metrics.ts';
+import { groupBy, type Metrics } from '../engine/report/metrics.ts';
+import type { Scores, SuiteMetrics } from '../engine/report/result.ts';
 import type { StageResult } from '../engine/runs/results.ts';
-import type { Scores } from '../engine/stages/evaluate.ts';
-import { decimal, percent, table } from './output.ts';
+import { decimal, percent, plain, table } from './output.ts';
 
-interface Row extends Metrics {
-  labels: string[];
-  trained_on?: number;
+/** What `tmax report` can add to a result's metrics. */
+export interface Details extends Pick<SuiteMetrics, 'against'> {
+  without_verdict?: { task: string; dir: string; cause: string; detail: string }[];
+  by_task?: Record<string, Omit<Metrics, 'tasks' | 'standard_error'> & { difference?: number }>;
 }
+
+interface Row {
+  model?: string;
+  suite?: string;
+  metrics: SuiteMetrics & Details;
+}
+
+const MAX_EVIDENCE_LINES = 10;
 
 /** A stage's metrics, for people. */
 export function formatMetrics({ uses, metrics }: Pick<StageResult, 'uses' | 'metrics'>): string {
-  if (uses === 'solve') return scoreTable([], [{ ...(metrics as Metrics), labels: [] }]);
+  if (uses === 'solve') return formatScores([{ metrics: metrics as Metrics }], false);
   if (uses === 'evaluate') {
     const rows = Object.entries(metrics as Scores).flatMap(([model, suites]) =>
-      Object.entries(suites).map(([suite, scores]) => ({ ...scores, labels: [model, suite] })),
+      Object.entries(suites).map(([suite, metrics]) => ({ model, suite, metrics })),
     );
-    return scoreTable(['model', 'suite'], rows);
+    return formatScores(rows, true);
   }
   return Object.entries(metrics)
     .map(([name, value]) => `${name.replaceAll('_', ' ')} ${decimal(value)}`)
     .join(', ');
 }
 
-function scoreTable(labels: string[], rows: Row[]): string {
-  const ks = [...new Set([1, ...rows.map(({ pass_at_k }) => Object.keys(pass_at_k).length || 1)])].sort(
-    (a, b) => a - b,
-  );
-  const header = [...labels, 'tasks', 'episodes', 'mean reward', ...ks.map((k) => `pass@${k}`), 'ungraded', 'lost'];
-  const cells = rows.map((row) => [
-    ...row.labels,
-    ...[row.tasks, row.episodes, row.mean_reward?.toFixed(3) ?? '-'].map(String),
-    ...ks.map((k) => percent(row.pass_at_k[k])),
-    ...[row.ungraded, row.lost].map(String),
-  ]);
-  const remarks = rows.flatMap(({ labels, causes, trained_on }) => {
-    const parts = Object.entries(causes).map(([cause, count]) => `${count} ${cause}`);
-    if (trained_on) parts.push(`trained on ${trained_on} of these tasks`);
-    return parts.length > 0 ? [[labels.join(' on '), parts.join(', ')].filter(Boolean).join(': ')] : [];
+export function formatScores(rows: Row[], isNamed: boolean): string {
+  const remarks = rows.flatMap(({ model, suite, metrics }) => {
+    const lines = remarksOn(metrics);
+    if (rows.length === 1 || lines.length === 0) return lines;
+    return [`${model} on ${suite}:`, ...lines.map((line) => `  ${line}`)];
   });
-  return [table([header, ...cells], labels.length), ...remarks].join('\n');
+  return plain([scoreTable(rows, isNamed), ...remarks].join('\n'));
+}
+
+const fixed = (value: number | null | undefined) => value?.toFixed(3) ?? '-';
+const signed = (value: number | null | undefined) => `${value && value > 0 ? '+' : ''}${fixed(value)}`;
+const counts = (tally: Record<string, number>) =>
+  Object.entries(tally)
+    .sort(([, a], [, b]) => b - a)
+    .map(([name, count]) => `${count} ${name}`)
+    .join(', ');
+
+function scoreTable(rows: Row[], isNamed: boolean): string {
+  const greatestKs = rows.map(({ metrics }) => Object.keys(metrics.pass_at_k).length || 1);
+  const ks = [...new Set([1, ...greatestKs])].sort((a, b) => a - b);
+  const labels = isNamed ? ['model', 'suite'] : [];
+  const header = [...labels, 'tasks', 'episodes', 'passes', 'mean reward', 'std error'];
+  const cells = rows.map(({ model = '', suite = '', metrics }) => [
+    ...(isNamed ? [model, suite] : []),
+    ...[metrics.tasks, metrics.episodes, metrics.passes].map(String),
+    ...[metrics.mean_reward, metrics.standard_error].map(fixed),
+    ...ks.map((k) => percent(metrics.pass_at_k[k])),
+    ...[metrics.ungraded, metrics.lost].map(String),
+  ]);
+  return table([[...header, ...ks.map((k) => `pass@${k}`), 'ungraded', 'lost'], ...cells], labels.length);
+}
+
+function remarksOn(metrics: Row['metrics']): string[] {
+  const { against, causes, stops, usage, cost_usd, trained_on, without_verdict = [], by_task } = metrics;
+  const { submitted: _, ...cutOff } = stops;
+  const tokens = (count: number) => count.toLocaleString('en-US');
+  const cost = cost_usd ? `, $${cost_usd < 1 ? decimal(cost_usd) : cost_usd.toFixed(2)}` : '';
+  return [
+    against && comparisonLine(against),
+    counts(causes) && `no verdict: ${counts(causes)}`,
+    ...evidenceLines(without_verdict),
+    counts(cutOff) && `cut off: ${counts(cutOff)}`,
+    usage.prompt_tokens > 0 &&
+      `tokens: ${tokens(usage.prompt_tokens)} in, ${tokens(usage.completion_tokens)} out${cost}`,
+    trained_on && `trained on ${trained_on} of these tasks`,
+    ...(by_task ? taskTable(by_task).split('\n') : []),
+  ].filter((line): line is string => Boolean(line));
+}
+
+function comparisonLine(against: NonNullable<Details['against']>): string {
+  const { baseline, difference, interval_95, tasks, better, worse, unpaired } = against;
+  const interval = interval_95 ? ` (95% interval ${interval_95.map(signed).join(' to ')})` : '';
+  const left = unpaired > 0 ? `; ${unpaired} more are not in both` : '';
+  return `against ${baseline}: ${signed(difference)}${interval}; of ${tasks} tasks, ${better} better and ${worse} worse${left}`;
+}
+
+/** The commonest reasons. Those that differ only in a number, such as a line's, count as one. */
+function evidenceLines(episodes: NonNullable<Details['without_verdict']>): string[] {
+  const firstLine = (detail: string) => detail.trim().split('\n', 1)[0]?.slice(0, 120) ?? '';
+  const groups = groupBy(episodes, ({ cause, detail }) => `${cause} ${firstLine(detail).replace(/\d+/g, '0')}`);
+  return [...groups.values()]
+    .sort((a, b) => b.length - a.length)
+    .slice(0, MAX_EVIDENCE_LINES)
+    .map((group) => `  ${group.length} like ${group[0]?.task}: ${firstLine(group[0]?.detail ?? '')}`);
+}
+
+function taskTable(tasks: NonNullable<Details['by_task']>): string {
+  const isPaired = Object.values(tasks).some(({ difference }) => difference !== undefined);
+  const header = ['task', 'episodes', 'passes', 'mean reward', ...(isPaired ? ['difference'] : []), 'ungraded', 'lost'];
+  const cells = Object.entries(tasks).map(([task, { episodes, passes, mean_reward, difference, ungraded, lost }]) => [
+    task,
+    ...[episodes, passes, fixed(mean_reward), ...(isPaired ? [signed(difference)] : []), ungraded, lost].map(String),
+  ]);
+  return table([header, ...cells], 1);
 }

@@ -46,9 +46,18 @@ test('oracle scores 1 and nop 0, on each form of Harbor task', async () => {
     },
   });
   const { exitCode, stages } = await folder.run();
-  const clean = { tasks: 4, episodes: 4, ungraded: 0, lost: 0, causes: {} };
-  expect(stages.oracle.metrics).toEqual({ ...clean, mean_reward: 1, pass_at_k: { 1: 1 } });
-  expect(stages.nop.metrics).toEqual({ ...clean, mean_reward: 0, pass_at_k: { 1: 0 } });
+  const clean = {
+    tasks: 4,
+    episodes: 4,
+    standard_error: 0,
+    ungraded: 0,
+    lost: 0,
+    causes: {},
+    stops: { submitted: 4 },
+    usage: { prompt_tokens: 0, completion_tokens: 0 },
+  };
+  expect(stages.oracle.metrics).toEqual({ ...clean, passes: 4, mean_reward: 1, pass_at_k: { 1: 1 } });
+  expect(stages.nop.metrics).toEqual({ ...clean, passes: 0, mean_reward: 0, pass_at_k: { 1: 0 } });
   expect(exitCode).toBe(0);
   expect(JSON.parse((await folder.tmax('report', stages.oracle.dir, '--json')).stdout)).toEqual(stages.oracle.metrics);
   expect(await readFile(join(stages.mine.dir, 'plain', 'instruction.md'), 'utf8')).toContain('write 42');
@@ -173,7 +182,7 @@ test('pass@k counts attempts, and evaluate scores each model on each suite', asy
     pass_at_k: { 1: 1 / 8, 2: 1 / 4, 3: 3 / 8, 4: 1 / 2 },
   });
   expect(metrics.good).toMatchObject({ both: { mean_reward: 1 }, one: { tasks: 1, episodes: 1, mean_reward: 1 } });
-  expect((await folder.tmax('run', 'recipe.yaml')).stdout).toMatch(/poor +both +2 +8 +0.125 +12.5% +50.0% +0 +0/);
+  expect((await folder.tmax('run', 'recipe.yaml')).stdout).toMatch(/poor +both +2 +8 +1 +0.125 +0.125 +12.5% +50.0% +0 +0/);
 });
 
 test('a harness can be the user’s own module, and an edit to a file that it imports counts', async () => {

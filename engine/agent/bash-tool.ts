@@ -1,7 +1,6 @@
-import type { Prompts } from '../../schemas/solver.ts';
 import { type Message, parseObject, toolCall } from '../models/model.ts';
 import type { CommandResult } from '../sandbox/shell.ts';
-import { compilePrompts, type Harness, type Turn } from './harness.ts';
+import { formatError, type Harness, opening, type Turn, type Wording } from './harness.ts';
 
 const SUBMIT_MARKER = 'COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT';
 
@@ -12,23 +11,22 @@ const submits = (command: string, { head, tail, exit_code }: CommandResult): boo
   `${head}\n${tail}`.split('\n').some((line) => line.trim() === SUBMIT_MARKER);
 
 /** TMax's harness: one `bash` tool, and a marker to submit. */
-export function bashTool(prompts: Prompts): Harness {
-  const { open, observe, formatError } = compilePrompts(prompts);
+export function bashTool(wording: Wording): Harness {
   const parameters = { type: 'object', properties: { command: { type: 'string' } }, required: ['command'] };
   return {
-    tools: [{ type: 'function', function: { name: 'bash', description: prompts.tool_description ?? '', parameters } }],
-    open,
+    tools: [{ type: 'function', function: { name: 'bash', description: wording.tool_description ?? '', parameters } }],
+    open: (instruction) => opening(wording, instruction),
 
     async respond({ tool_calls }, terminal) {
-      if (!tool_calls?.length) return formatError();
+      if (!tool_calls?.length) return formatError(wording);
       const messages: Message[] = [];
       let kind: Turn['kind'] = 'format_error';
       for (const { id, function: call } of tool_calls) {
         const { command } = parseObject(call.arguments);
-        let content = prompts.format_error;
+        let content = wording.format_error;
         if (call.name === 'bash' && typeof command === 'string') {
           const result = await terminal.run(command);
-          content = observe(result);
+          content = wording.observe(result);
           kind = kind === 'submit' || submits(command, result) ? 'submit' : 'act';
         }
         messages.push({ role: 'tool', tool_call_id: id, content });

@@ -1,6 +1,5 @@
-import type { Prompts } from '../../schemas/solver.ts';
 import { splitReasoning } from '../models/model.ts';
-import { compilePrompts, type Harness } from './harness.ts';
+import { formatError, type Harness, opening, type Wording } from './harness.ts';
 
 /** The last command in a reply; a tag in the reasoning is only a thought. */
 export function parseTags(reply: string): { command?: string; done: boolean } {
@@ -17,16 +16,15 @@ export function parseTags(reply: string): { command?: string; done: boolean } {
 }
 
 /** Endless Terminals' harness: plain text, for models and servers without tool calls. */
-export function commandTags(prompts: Prompts): Harness {
-  const { open, observe, formatError } = compilePrompts(prompts);
+export function commandTags(wording: Wording): Harness {
   return {
-    open,
+    open: (instruction) => opening(wording, instruction),
 
     async respond({ content }, terminal) {
       const { command, done } = parseTags(content);
       if (done) return { kind: 'submit', messages: [] };
-      if (!command) return formatError();
-      return { kind: 'act', messages: [{ role: 'user', content: observe(await terminal.run(command)) }] };
+      if (!command) return formatError(wording);
+      return { kind: 'act', messages: [{ role: 'user', content: wording.observe(await terminal.run(command)) }] };
     },
 
     demonstrate: (command) => ({

@@ -1,7 +1,5 @@
-import type { Prompts } from '../../schemas/solver.ts';
 import type { AssistantMessage, Message, Tool } from '../models/model.ts';
 import type { CommandResult } from '../sandbox/shell.ts';
-import { template } from '../text.ts';
 
 export interface Terminal {
   /** Runs a command in the episode's shell, under the stage's time and output limits. */
@@ -24,16 +22,21 @@ export interface Harness {
   demonstrate?(command: string | undefined, step: number): AssistantMessage;
 }
 
-/** A prompt file, ready to be filled in. */
-export function compilePrompts(prompts: Prompts) {
-  const task = template(prompts.task);
-  const observation = template(prompts.observation);
-  return {
-    open(instruction: string): Message[] {
-      const user: Message = { role: 'user', content: task({ instruction }) };
-      return prompts.system ? [{ role: 'system', content: prompts.system }, user] : [user];
-    },
-    observe: (result: CommandResult): string => observation(result),
-    formatError: (): Turn => ({ kind: 'format_error', messages: [{ role: 'user', content: prompts.format_error }] }),
-  };
+/** What a built-in harness says: a prompt file, ready to be filled in. */
+export interface Wording {
+  system: string;
+  task(instruction: string): string;
+  observe(result: CommandResult): string;
+  format_error: string;
+  tool_description?: string;
 }
+
+export function opening({ system, task }: Wording, instruction: string): Message[] {
+  const user: Message = { role: 'user', content: task(instruction) };
+  return system ? [{ role: 'system', content: system }, user] : [user];
+}
+
+export const formatError = ({ format_error }: Wording): Turn => ({
+  kind: 'format_error',
+  messages: [{ role: 'user', content: format_error }],
+});

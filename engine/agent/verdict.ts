@@ -9,32 +9,58 @@ export interface VerifierFiles {
   log: string;
 }
 
-/** The shell's or Python's own words for a test runner that is not there. */
-const RUNNER_MISSING =
-  /^\S*test\.sh: (line )?\d+: (\S*\/)?(uv|uvx|pytest): ((command )?not found|No such file or directory)$|^\S*python[\d.]*: No module named '?pytest'?$|\/tests\/test\.sh: .*(bad interpreter|cannot execute)/m;
 const TESTS_RAN = /test session starts|\b\d+ (passed|failed)\b/;
+/** The shell's words for a `test.sh` that it cannot run, as against a program that `test.sh` calls. */
+const SCRIPT_UNRUNNABLE = /^\S*sh: (line \d+: )?\/tests\/test\.sh: (\S+: bad interpreter|cannot execute).*/m;
+/** The shell's, Python's and uv's words for a test runner that is not there, or cannot be set up. */
+const RUNNER_MISSING = new RegExp(
+  [
+    /^\S*test\.sh: (line )?\d+: (\S*\/)?(uvx?|pytest): ((command )?not found|No such file or directory)$/,
+    /^\S*python[\d.]*: No module named '?pytest'?$/,
+    /^ *(×|error:) Failed to (download|fetch)\b.*/,
+  ]
+    .map(({ source }) => source)
+    .join('|'),
+  'm',
+);
+/** What apt, curl, pip and the script of uv's installer leave when the verifier tried to fetch its runner, and could not. */
+const INSTALL_FAILED =
+  /^E: |^curl: \(\d+\)|\bcurl: (command )?not found|^ERROR: No matching distribution found for (uv|pytest)|\.local\/bin\/env: No such file/m;
+const ASKS_FOR_TOOLS = /\b(uvx?|pytest|(re)?install\w*|dependenc\w+|requirements\.txt|venv|virtual ?env\w*)\b/i;
 
-/** The line that shows that a verifier never reached its tests, if there is one. */
-export const neverStarted = (log: string): string | undefined =>
-  TESTS_RAN.test(log) ? undefined : RUNNER_MISSING.exec(log)?.[0];
+/**
+ * The line that shows that a verifier never reached its tests, if there is one. A missing runner is a wrong answer
+ * where the instruction may ask for that runner, unless the verifier tried to install it too.
+ */
+export function neverStarted(log: string, instruction = ''): string | undefined {
+  if (TESTS_RAN.test(log)) return undefined;
+  const mayBeTheTask = ASKS_FOR_TOOLS.test(instruction) && !INSTALL_FAILED.test(log);
+  return (SCRIPT_UNRUNNABLE.exec(log) ?? (mayBeTheTask ? undefined : RUNNER_MISSING.exec(log)))?.[0].trim();
+}
 
-export function verdictOf(files: VerifierFiles): Outcome {
-  const outcome = readReward(files);
+/** Turns a zero that no test stands behind into an ungraded outcome. */
+export function checkedAgainstLog(outcome: Outcome, log: string, instruction?: string): Outcome {
   if (outcome.kind === 'graded' && outcome.reward > 0) return outcome;
-  const evidence = neverStarted(files.log);
-  return evidence ? { kind: 'ungraded', cause: 'verifier_not_started', detail: evidence } : outcome;
+  const evidence = neverStarted(log, instruction);
+  return evidence ? { kind: 'ungraded', cause: 'verifier_not_started', detail: evidence.slice(0, 500) } : outcome;
+}
+
+export const verdictOf = (files: VerifierFiles, instruction?: string): Outcome =>
+  checkedAgainstLog(readReward(files), files.log, instruction);
+
+/** The outcome for named rewards, unless there are none or one is no finite number. */
+export function gradedBy(rewards: Record<string, number>): Outcome | undefined {
+  const values = Object.values(rewards);
+  if (values.length === 0 || !values.every(Number.isFinite)) return undefined;
+  return { kind: 'graded', reward: rewards.reward ?? mean(values), rewards };
 }
 
 function readReward({ reward_json, reward_txt, log }: VerifierFiles): Outcome {
   const bad = (file: string, text: string): Outcome => {
     return { kind: 'ungraded', cause: 'bad_reward', detail: `${file} holds ${JSON.stringify(text.slice(0, 200))}` };
   };
-  if (reward_json.trim()) {
-    const rewards = parseObject(reward_json) as Record<string, number>;
-    const values = Object.values(rewards);
-    if (values.length === 0 || !values.every(Number.isFinite)) return bad('reward.json', reward_json);
-    return { kind: 'graded', reward: rewards.reward ?? mean(values), rewards };
-  }
+  if (reward_json.trim())
+    return gradedBy(parseObject(reward_json) as Record<string, number>) ?? bad('reward.json', reward_json);
   const text = reward_txt.trim();
   if (!text)
     return { kind: 'ungraded', cause: 'no_reward', detail: `The verifier wrote no reward. ${log.slice(-300)}`.trim() };

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import OpenAI, { APIError } from 'openai';
+import { isRecord } from '../collections.ts';
 import { FatalError, messageOf, Outage } from '../errors.ts';
 import { patientFetch } from './http.ts';
 
@@ -10,10 +11,20 @@ export interface Endpoint {
   max_retries: number;
 }
 
-/** How vLLM, OpenAI, llama.cpp, Gemini and Anthropic each say it. None has a status of its own for it. */
+/** No server has a status of its own for a full context, and each words it differently. */
 const CONTEXT_FULL =
-  /context[ _](length|size|window)|maximum model length|max_model_len|input token count.*exceeds|prompt is too long/i;
+  /context[ _]?(length|size|window|limit)|maximum (model|input) length|max_model_len|input token.{0,40}exceed|(prompt|input) (is )?too long/i;
+/** Gemini answers a bad key with 400. OpenAI and LiteLLM answer a spent budget with 429, which waiting does not mend. */
+const NO_ACCESS = /API_KEY_INVALID|valid API key|insufficient_quota|budget_exceeded/;
 const MAX_WAIT_S = 300;
+
+class Client extends OpenAI {
+  /** The library reads only `{ error }`. Gemini puts that in a list, and SGLang and FastAPI send the fields bare. */
+  protected override makeStatusError(status: number, body: object, text: string | undefined, headers: Headers) {
+    const fields: unknown = Array.isArray(body) ? body[0] : body;
+    return super.makeStatusError(status, isRecord(fields) && fields.error ? fields : { error: fields }, text, headers);
+  }
+}
 
 /** An OpenAI-compatible server. Whatever goes wrong comes out as an `Outage` or a `FatalError`, never as a reply. */
 export class Api {
@@ -22,12 +33,16 @@ export class Api {
 
   constructor(endpoint: Endpoint) {
     this.#endpoint = endpoint;
-    this.#client = new OpenAI({
+    this.#client = new Client({
       baseURL: endpoint.base_url,
       // Left undefined, these would be read from the environment and sent to a server that they are not meant for.
       apiKey: endpoint.api_key ?? 'none',
       organization: null,
       project: null,
+      defaultHeaders: {
+        ...Object.fromEntries(ambientHeaders().map((name) => [name.toLowerCase(), null])),
+        authorization: `Bearer ${endpoint.api_key ?? 'none'}`,
+      },
       timeout: Math.ceil(endpoint.request_timeout_s * 1000),
       maxRetries: 0,
       fetch: patientFetch,
@@ -54,13 +69,14 @@ export class Api {
         signal.removeEventListener('abort', abort);
       }
       signal.throwIfAborted();
-      const { status = 0, code, headers } = failure instanceof APIError ? failure : ({} as Partial<APIError>);
+      const { status = 0, code, type, headers } = failure instanceof APIError ? failure : ({} as Partial<APIError>);
       const message = this.#describe(failure);
-      if ([401, 402, 403, 404].includes(status) || code === 'insufficient_quota') throw new FatalError(message);
+      const said = `${code} ${type} ${message}`;
+      if ([401, 402, 403, 404].includes(status) || NO_ACCESS.test(said)) throw new FatalError(message);
       const isRefusal = status >= 400 && status < 500 && ![408, 409, 429].includes(status);
-      if (isRefusal && CONTEXT_FULL.test(`${code} ${message}`)) return undefined;
+      if (isRefusal && CONTEXT_FULL.test(said)) return undefined;
       if (isRefusal || failures >= this.#endpoint.max_retries) throw new Outage('model', message);
-      const wait_s = retryAfter(headers?.get('retry-after')) ?? 2 ** failures * (0.5 + Math.random() / 2);
+      const wait_s = retryAfter(headers) ?? 2 ** failures * (0.5 + Math.random() / 2);
       await sleep(Math.min(wait_s, MAX_WAIT_S) * 1000, undefined, { signal });
     }
   }
@@ -75,8 +91,14 @@ export class Api {
   }
 }
 
-/** The header holds seconds or a date. */
-function retryAfter(header: string | null | undefined): number | undefined {
-  const seconds = header ? Number(header) || (Date.parse(header) - Date.now()) / 1000 : Number.NaN;
+/** The library adds the headers in this variable to every request, whatever the server. They are often credentials. */
+const ambientHeaders = (): string[] =>
+  [...(process.env.OPENAI_CUSTOM_HEADERS ?? '').matchAll(/^([^:\n]+):/gm)].map(([, name = '']) => name.trim());
+
+/** In seconds. The standard header holds seconds or a date, and OpenAI sends a finer one beside it. */
+function retryAfter(headers: Headers | undefined): number | undefined {
+  const header = headers?.get('retry-after') ?? '';
+  const seconds =
+    Number(headers?.get('retry-after-ms')) / 1000 || Number(header) || (Date.parse(header) - Date.now()) / 1000;
   return seconds > 0 ? seconds : undefined;
 }

@@ -2,7 +2,13 @@ import type OpenAI from 'openai';
 import type { ServedModel } from '../../schemas/models.ts';
 import { Api } from './api.ts';
 import { apiKey } from './api-key.ts';
-import { type AssistantMessage, type Message, type Model, parseObject, toolCall } from './model.ts';
+import { type AssistantMessage, type Message, type Model, parseObject, toolCall, type Usage } from './model.ts';
+
+/**
+ * A server reads earlier reasoning only from the field that it wrote it in: llama.cpp's, vLLM's and Ollama's,
+ * OpenRouter's, LiteLLM's for Anthropic's signed blocks, and Gemini's. Some refuse the others.
+ */
+const REASONING_FIELDS = ['reasoning_content', 'reasoning', 'reasoning_details', 'thinking_blocks', 'extra_content'];
 
 /** A model behind a chat API, which is sent the whole conversation each turn. */
 export function chatModel(settings: ServedModel): Model {
@@ -10,30 +16,43 @@ export function chatModel(settings: ServedModel): Model {
   // OpenAI's reasoning models refuse the old name, and several other servers ignore the new one.
   const limit = new URL(settings.base_url).hostname === 'api.openai.com' ? 'max_completion_tokens' : 'max_tokens';
 
-  return (tools, { temperature, top_p, max_tokens }) => ({
-    async reply(messages, signal) {
-      const body = {
-        model: settings.model,
-        messages: messages.map(resendable),
-        tools,
-        temperature,
-        top_p,
-        [limit]: max_tokens,
-        ...settings.extra_body,
-      };
-      const answer = await api.call(async (client, signal) => {
-        const { choices, usage } = await client.chat.completions.create(body, { signal });
-        const choice = choices?.[0];
-        // vLLM and gateways report a generation that broke off inside a 200.
-        if (!choice?.message || ['error', 'abort'].includes(choice.finish_reason))
-          throw new Error('its reply holds no finished message');
-        return { message: toAssistantMessage(choice.message, messages.length), usage };
-      }, signal);
-      if (!answer) return 'context_limit';
-      const { prompt_tokens = 0, completion_tokens = 0 } = answer.value.usage ?? {};
-      return { message: answer.value.message, usage: { prompt_tokens, completion_tokens }, seconds: answer.seconds };
-    },
-  });
+  return (tools, { temperature, top_p, max_tokens }) => {
+    /** By the place of the reply in the conversation. */
+    const reasoning = new Map<number, object>();
+    return {
+      async reply(messages, signal) {
+        const body = {
+          model: settings.model,
+          messages: messages.map((message, place) => ({ ...resendable(message), ...reasoning.get(place) })),
+          tools,
+          temperature,
+          top_p,
+          [limit]: max_tokens,
+          ...settings.extra_body,
+        };
+        const answer = await api.call(async (client, signal) => {
+          const { choices, usage } = await client.chat.completions.create(body, { signal });
+          const choice = choices?.[0];
+          // vLLM and gateways report a generation that broke off inside a 200.
+          if (!choice?.message || ['error', 'abort'].includes(choice.finish_reason))
+            throw new Error('its reply holds no finished message');
+          return { sent: choice.message, message: toAssistantMessage(choice.message, messages.length), usage };
+        }, signal);
+        if (!answer) return 'context_limit';
+        const { sent, message, usage } = answer.value;
+        const fields = Object.entries(sent).filter(([field, value]) => value && REASONING_FIELDS.includes(field));
+        reasoning.set(messages.length, Object.fromEntries(fields));
+        return { message, usage: toUsage(usage), seconds: answer.seconds };
+      },
+    };
+  };
+}
+
+/** Gemini bills its reasoning as output, but counts it only in the total. */
+function toUsage(usage: OpenAI.CompletionUsage | undefined): Usage {
+  const prompt_tokens = usage?.prompt_tokens ?? 0;
+  const completion_tokens = Math.max(usage?.completion_tokens ?? 0, (usage?.total_tokens ?? 0) - prompt_tokens);
+  return { prompt_tokens, completion_tokens };
 }
 
 function toAssistantMessage(
@@ -53,10 +72,10 @@ function toAssistantMessage(
 
 /** vLLM parses the arguments of earlier calls, and refuses the whole request if one is not JSON. */
 function resendable(message: Message): Message {
-  if (message.role !== 'assistant' || !message.tool_calls) return message;
-  const tool_calls = message.tool_calls.map((call) => {
+  if (message.role !== 'assistant') return message;
+  const tool_calls = message.tool_calls?.map((call) => {
     const isUsable = Object.keys(parseObject(call.function.arguments)).length > 0;
     return isUsable ? call : { ...call, ...toolCall(call.id, call.function.name, {}) };
   });
-  return { ...message, tool_calls };
+  return { role: 'assistant', content: message.content, tool_calls };
 }

@@ -1,8 +1,29 @@
 import type { Price } from '../../schemas/models.ts';
-import type { Usage } from './model.ts';
+import { FatalError } from '../errors.ts';
+import type { Model, Usage } from './model.ts';
 
 /** In US dollars. Undefined for a model with no price, which is not the same as a free one. */
 export function costOf(usage: Usage, price: Price | undefined): number | undefined {
   if (!price) return undefined;
   return (usage.prompt_tokens * price.input_per_million + usage.completion_tokens * price.output_per_million) / 1e6;
+}
+
+/** A reply's cost is known only once it is written, so the last one may take a conversation past the limit. */
+export function withCostLimit(model: Model, price: Price | undefined, limit_usd: number | undefined): Model {
+  if (!price || limit_usd === undefined) return model;
+  return (tools, sampling) => {
+    const conversation = model(tools, sampling);
+    let spent_usd = 0;
+    return {
+      async reply(messages, signal) {
+        if (spent_usd >= limit_usd) return 'cost_limit';
+        const reply = await conversation.reply(messages, signal);
+        if (typeof reply === 'string') return reply;
+        if (reply.usage.prompt_tokens === 0)
+          throw new FatalError('The model server reports no token counts, so max_cost_usd cannot be kept to.');
+        spent_usd += costOf(reply.usage, price) ?? 0;
+        return reply;
+      },
+    };
+  };
 }

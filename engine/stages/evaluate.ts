@@ -1,67 +1,84 @@
-import type { Precision } from '../../schemas/stages/index.ts';
+import type { Precision, StageSettings } from '../../schemas/stages/index.ts';
 import { type ResolvedSolver, resolveModelSolver } from '../agent/solver.ts';
 import { isRecord } from '../collections.ts';
 import { locateWeights, type ModelSource } from '../models/source.ts';
-import { type Metrics, summarize } from '../report/metrics.ts';
-import { EpisodeSet, lossesOf } from './episodes.ts';
-import type { EpisodeEntry, StageKind } from './stage.ts';
+import type { Scope } from '../recipe/scope.ts';
+import { summarize } from '../report/metrics.ts';
+import { compare } from '../report/pairing.ts';
+import { byModelAndSuite, type SuiteMetrics } from '../report/result.ts';
+import { type Entrant, priced, type StoredEpisode } from '../report/stage-result.ts';
+import { EpisodeSet, lossesOf, requirePrice } from './episodes.ts';
+import type { StageKind } from './stage.ts';
 
 interface Evaluate {
   models: { name: string; source: ModelSource }[];
-  suites: { name: string; tasks: string; attempts: number }[];
-  solver: ResolvedSolver;
+  suites: { name: string; tasks: string; attempts: number; solver: ResolvedSolver }[];
   precision: Precision;
 }
 
-/** By model, then by suite. `trained_on` counts the suite's tasks that the model was trained on in this store. */
-export type Scores = Record<string, Record<string, Metrics & { trained_on: number }>>;
-
 export const evaluate: StageKind<'evaluate', Evaluate> = {
   async resolve(settings, scope) {
-    const models = (Array.isArray(settings.models) ? settings.models : []).map(async (name, index) => {
-      return { name, source: await scope.model(['models', String(index)], name) };
-    });
-    const suites = Object.entries(isRecord(settings.suites) ? settings.suites : {}).map(async ([name, suite]) => {
-      return {
-        name,
-        attempts: suite.attempts,
-        tasks: await scope.stage(['suites', name, 'tasks'], suite.tasks, 'tasks'),
-      };
-    });
-    const solver = await resolveModelSolver(settings, scope);
-    return {
-      models: await Promise.all(models),
-      suites: await Promise.all(suites),
-      solver,
-      precision: settings.precision,
-    };
+    const models: Evaluate['models'] = [];
+    for (const [index, name] of (Array.isArray(settings.models) ? settings.models : []).entries())
+      models.push({ name, source: await scope.model(['models', String(index)], name) });
+    const suites: Evaluate['suites'] = [];
+    for (const [name, suite] of Object.entries(isRecord(settings.suites) ? settings.suites : {}))
+      if (isRecord(suite)) suites.push(await resolveSuite(name, suite, settings, models, scope));
+    return { models, suites, precision: settings.precision };
   },
 
-  job({ models, solver, precision, ...settings }, context) {
+  job({ models, precision, ...settings }, context) {
     const suites = settings.suites.map((suite) => ({ ...suite, tasks: context.input(suite.tasks).tasks ?? [] }));
-    const entrants = models.map(({ name, source }) => ({
+    const sets = models.map(({ name, source }) => ({
       name,
-      set: new EpisodeSet(solver, source, precision, suites, context),
+      set: new EpisodeSet(source, precision, suites, context),
       trainedOn: new Set(source.provider === 'openai' ? [] : locateWeights(source, context).trained_on),
     }));
     return {
-      identity: entrants.map(({ name, set }) => [name, set.identity]),
-      reuseCaveat: entrants.flatMap(({ set }) => set.reuseCaveat ?? []).join(' ') || undefined,
-      work: () => entrants.map(({ set }) => set.work()),
+      identity: sets.map(({ name, set }) => [name, set.identity]),
+      reuseCaveat: sets.flatMap(({ set }) => set.reuseCaveat ?? []).join(' ') || undefined,
+      work: () => sets.map(({ set }) => set.work()),
       async finish(lost) {
-        const metrics: Scores = {};
-        let episodes: EpisodeEntry[] = [];
-        for (const { name: model, set, trainedOn } of entrants) {
-          const played = (await set.gather(lost)).map((episode) => ({ ...episode, model }));
-          const scores = suites.map(({ name, tasks }) => {
-            const trained_on = tasks.filter(({ digest }) => trainedOn.has(digest)).length;
-            return [name, { ...summarize(played.filter(({ suite }) => suite === name)), trained_on }];
-          });
-          metrics[model] = Object.fromEntries(scores);
-          episodes = episodes.concat(played);
+        const cells: (Required<Entrant> & { played: StoredEpisode[]; metrics: SuiteMetrics })[] = [];
+        for (const { name: model, set, trainedOn } of sets) {
+          const gathered = (await set.gather(lost)).map((episode) => ({ ...episode, model }));
+          for (const suite of suites) {
+            const player = set.playerOf(suite);
+            const played = gathered.filter((episode) => episode.suite === suite.name);
+            const baseline = cells.find((cell) => cell.suite === suite.name);
+            const metrics = {
+              ...summarize(priced(played, player)),
+              trained_on: suite.tasks.filter(({ digest }) => trainedOn.has(digest)).length,
+              against: baseline && { baseline: baseline.model, ...compare(played, baseline.played) },
+            };
+            cells.push({ model, suite: suite.name, player, played, metrics });
+          }
         }
-        return { metrics, episodes, losses: lossesOf(episodes) };
+        const episodes = cells.flatMap(({ played }) => played);
+        const entrants = cells.map(({ model, suite, player }) => ({ model, suite, player }));
+        return { metrics: byModelAndSuite(cells), episodes, entrants, losses: lossesOf(episodes) };
       },
     };
   },
 };
+
+async function resolveSuite(
+  name: string,
+  suite: StageSettings<'evaluate'>['suites'][string],
+  stage: StageSettings<'evaluate'>,
+  models: Evaluate['models'],
+  scope: Scope,
+): Promise<Evaluate['suites'][number]> {
+  const locate = (key: string) => (key in suite ? ['suites', name, key] : key);
+  // Prompts are written for one harness.
+  const inherited = (suite.harness ?? stage.harness) === stage.harness ? stage : { ...stage, prompts: undefined };
+  const settings = { ...inherited, ...suite };
+  if (settings.max_cost_usd)
+    for (const model of models) await requirePrice(scope, locate('max_cost_usd'), model.name, model.source);
+  return {
+    name,
+    attempts: suite.attempts,
+    tasks: await scope.stage(['suites', name, 'tasks'], suite.tasks, 'tasks'),
+    solver: await resolveModelSolver(settings, scope, locate),
+  };
+}

@@ -2,7 +2,8 @@ import type { Precision } from '../../schemas/stages/index.ts';
 import { needsModel, type ResolvedSolver, resolveSolver } from '../agent/solver.ts';
 import type { ModelSource } from '../models/source.ts';
 import { summarize } from '../report/metrics.ts';
-import { EpisodeSet, lossesOf } from './episodes.ts';
+import { priced } from '../report/stage-result.ts';
+import { EpisodeSet, lossesOf, requirePrice } from './episodes.ts';
 import type { StageKind } from './stage.ts';
 
 interface Solve {
@@ -21,30 +22,29 @@ export const solve: StageKind<'solve', Solve> = {
     if (solver.player === 'model' && solver.harness && model === undefined) {
       await scope.fault('model', `is required by the harness "${harness}"`);
     }
+    const source = model !== undefined && needsModel(harness) ? await scope.model('model', model) : undefined;
+    if (model && settings.max_cost_usd) await requirePrice(scope, 'max_cost_usd', model, source);
     return {
       tasks: await scope.stage('tasks', settings.tasks, 'tasks'),
       attempts: settings.attempts ?? (needsModel(harness) ? 8 : 1),
       solver,
-      model: model !== undefined && needsModel(harness) ? await scope.model('model', model) : undefined,
+      model: source,
       precision,
     };
   },
 
   job({ tasks, attempts, solver, model, precision }, context) {
-    const set = new EpisodeSet(
-      solver,
-      model,
-      precision,
-      [{ tasks: context.input(tasks).tasks ?? [], attempts }],
-      context,
-    );
+    const suite = { tasks: context.input(tasks).tasks ?? [], attempts, solver };
+    const set = new EpisodeSet(model, precision, [suite], context);
     return {
       identity: set.identity,
       reuseCaveat: set.reuseCaveat,
       work: () => [set.work()],
       async finish(lost) {
         const episodes = await set.gather(lost);
-        return { metrics: summarize(episodes), episodes, losses: lossesOf(episodes) };
+        const player = set.playerOf(suite);
+        const metrics = summarize(priced(episodes, player));
+        return { metrics, episodes, entrants: [{ player }], losses: lossesOf(episodes) };
       },
     };
   },

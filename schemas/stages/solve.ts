@@ -1,6 +1,6 @@
 import { Type } from '@sinclair/typebox';
 import { Count, Text } from '../fields.ts';
-import { Solver } from '../solver.ts';
+import { max_cost_usd, Solver } from '../solver.ts';
 import { precision, Stage, tasks } from './common.ts';
 
 export const SolveStage = Stage('solve', 'Runs episodes and reports pass@k.', {
@@ -11,5 +11,6 @@ export const SolveStage = Stage('solve', 'Runs episodes and reports pass@k.', {
   ),
   play_as: Type.Optional(Text('The harness whose turns `oracle` plays, for SFT. `bash_tool`, if left out.')),
   ...Solver.properties,
+  max_cost_usd,
   precision,
 });

@@ -1,0 +1,62 @@
+import { scoreOf } from '../agent/outcome.ts';
+import { mean } from '../collections.ts';
+import { groupBy, outcomesOf, type ScoredEpisode } from './metrics.ts';
+import { clusteredStandardError, t95 } from './statistics.ts';
+
+/** One result less another, over the tasks that both have scores for. */
+export interface Comparison {
+  tasks: number;
+  /** Tasks that only one of them has a score for. */
+  unpaired: number;
+  /** The mean over tasks of the difference in mean reward. Null with no task. */
+  difference: number | null;
+  /** This and the interval are null below two tasks. */
+  standard_error: number | null;
+  interval_95: [number, number] | null;
+  /** Tasks, by the sign of their difference. */
+  better: number;
+  worse: number;
+}
+
+/** Means of the same rewards can differ by rounding. */
+const TIE = 1e-9;
+
+function meansByTask(episodes: readonly ScoredEpisode[]): Map<string, number> {
+  const scored = episodes.filter(({ outcome }) => outcome.kind !== 'lost');
+  const tasks = [...groupBy(scored, ({ task }) => task)];
+  return new Map(tasks.map(([task, attempts]) => [task, mean(outcomesOf(attempts).map(scoreOf))]));
+}
+
+const shortName = (task: string) => task.slice(task.lastIndexOf('/') + 1);
+
+/** By the tasks of `episodes`. A task is `org/name` in a Harbor package and `name` elsewhere, and the two are paired. */
+export function differencesByTask(episodes: readonly ScoredEpisode[], others: readonly ScoredEpisode[]) {
+  const [ours, theirs] = [meansByTask(episodes), meansByTask(others)];
+  const [ourNames, theirNames] = [groupBy([...ours.keys()], shortName), groupBy([...theirs.keys()], shortName)];
+  const differences = new Map<string, number>();
+  for (const [task, score] of ours) {
+    const short = shortName(task);
+    const [namesake = '', ...rivals] = theirNames.get(short) ?? [];
+    const isSame = rivals.length === 0 && ourNames.get(short)?.length === 1 && [task, namesake].includes(short);
+    const other = theirs.get(isSame ? namesake : task);
+    if (other !== undefined) differences.set(task, score - other);
+  }
+  return { differences, unpaired: ours.size + theirs.size - 2 * differences.size };
+}
+
+export function compare(episodes: readonly ScoredEpisode[], others: readonly ScoredEpisode[]): Comparison {
+  const { differences, unpaired } = differencesByTask(episodes, others);
+  const values = [...differences.values()];
+  const difference = mean(values);
+  const standard_error = clusteredStandardError(values.map((value) => [value]));
+  const reach = standard_error === null ? null : standard_error * t95(values.length - 1);
+  return {
+    tasks: values.length,
+    unpaired,
+    difference: values.length > 0 ? difference : null,
+    standard_error,
+    interval_95: reach === null ? null : [difference - reach, difference + reach],
+    better: values.filter((value) => value > TIE).length,
+    worse: values.filter((value) => value < -TIE).length,
+  };
+}

@@ -1,0 +1,45 @@
+import { groupBy, type Metrics, type ScoredEpisode } from './metrics.ts';
+import type { Comparison } from './pairing.ts';
+
+export interface SuiteMetrics extends Metrics {
+  /** How many of the suite's tasks the model was trained on in this store. */
+  trained_on?: number;
+  /** The paired difference from a baseline. */
+  against?: Comparison & { baseline: string };
+}
+
+/** By model, then by suite. */
+export type Scores = Record<string, Record<string, SuiteMetrics>>;
+
+export interface ReportedEpisode extends ScoredEpisode {
+  /** The folder that holds it. */
+  dir: string;
+  digest?: string;
+}
+
+/** One model's episodes on one suite. A `solve` stage has one, with no names. */
+export interface Cell {
+  model?: string;
+  suite?: string;
+  harness: string;
+  episodes: ReportedEpisode[];
+  metrics: SuiteMetrics;
+}
+
+/** What `tmax report` reads from a stage's folder or a Harbor job's. */
+export interface Result {
+  origin: 'solve' | 'evaluate' | 'harbor';
+  cells: Cell[];
+  /** Why it is incomplete, if it is. */
+  gaps: string[];
+}
+
+export function byModelAndSuite<T>(cells: { model?: string; suite?: string; metrics: T }[]) {
+  const models = [...groupBy(cells, ({ model = '' }) => model)];
+  return Object.fromEntries(
+    models.map(([model, suites]) => [
+      model,
+      Object.fromEntries(suites.map(({ suite = '', metrics }) => [suite, metrics])),
+    ]),
+  );
+}
