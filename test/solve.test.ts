@@ -182,7 +182,9 @@ test('pass@k counts attempts, and evaluate scores each model on each suite', asy
     pass_at_k: { 1: 1 / 8, 2: 1 / 4, 3: 3 / 8, 4: 1 / 2 },
   });
   expect(metrics.good).toMatchObject({ both: { mean_reward: 1 }, one: { tasks: 1, episodes: 1, mean_reward: 1 } });
-  expect((await folder.tmax('run', 'recipe.yaml')).stdout).toMatch(/poor +both +2 +8 +1 +0.125 +0.125 +12.5% +50.0% +0 +0/);
+  expect((await folder.tmax('run', 'recipe.yaml')).stdout).toMatch(
+    /poor +both +2 +8 +1 +0.125 +0.125 +12.5% +50.0% +0 +0/,
+  );
 });
 
 test('a harness can be the user’s own module, and an edit to a file that it imports counts', async () => {

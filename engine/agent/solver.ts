@@ -1,13 +1,15 @@
 import assert from 'node:assert';
+import type { Price } from '../../schemas/models.ts';
 import type { Solver } from '../../schemas/solver.ts';
 import { lookup } from '../collections.ts';
 import { UsageError } from '../errors.ts';
+import { withCostLimit } from '../models/cost.ts';
 import type { Model, Sampling } from '../models/model.ts';
 import { type KeyPath, suggest } from '../recipe/faults.ts';
 import type { Scope } from '../recipe/scope.ts';
 import { bundleModule, type UserModule } from '../recipe/user-module.ts';
 import { resolvePath } from '../recipe/yaml-file.ts';
-import type { Task } from '../tasks/task.ts';
+import type { Step, Task } from '../tasks/task.ts';
 import { bashTool } from './bash-tool.ts';
 import { commandTags } from './command-tags.ts';
 import type { EpisodeSpec } from './episode.ts';
@@ -99,6 +101,7 @@ export async function resolveHarness(
 export async function loadSolver(
   solver: ResolvedSolver,
   model?: Model,
+  price?: Price,
 ): Promise<(task: Task, seed: number) => EpisodeSpec> {
   const { rules } = solver;
   if (solver.player === 'nop') return (task) => ({ task, rules, createAgent: () => undefined });
@@ -107,10 +110,14 @@ export async function loadSolver(
     'name' in source ? BUILT_IN[source.name](compilePrompts(source.prompts)) : await importHarness(source.module);
   if (solver.player === 'oracle') return (task) => ({ task, rules, createAgent: (step) => oracle(step, harness) });
   assert(model, 'A stage whose harness needs a model is refused without one.');
-  const { limits, sampling } = solver;
-  return (task, seed) => ({
-    task,
-    rules,
-    createAgent: () => ({ harness, limits, conversation: model(harness.tools, { ...sampling, seed }) }),
-  });
+  const { limits, sampling, max_cost_usd } = solver;
+  return (task, seed) => {
+    let limited = model;
+    const createAgent = (step: Step) => {
+      // An episode's steps share one budget, and a try after an outage gets a whole one again.
+      if (step === task.steps[0]) limited = withCostLimit(model, price, max_cost_usd);
+      return { harness, limits, conversation: limited(harness.tools, { ...sampling, seed }) };
+    };
+    return { task, rules, createAgent };
+  };
 }

@@ -8,12 +8,12 @@ export function costOf(usage: Usage, price: Price | undefined): number | undefin
   return (usage.prompt_tokens * price.input_per_million + usage.completion_tokens * price.output_per_million) / 1e6;
 }
 
-/** A reply's cost is known only once it is written, so the last one may take a conversation past the limit. */
+/** All conversations with the result share the limit. A reply's cost is known only afterwards, so the last may pass it. */
 export function withCostLimit(model: Model, price: Price | undefined, limit_usd: number | undefined): Model {
   if (!price || limit_usd === undefined) return model;
+  let spent_usd = 0;
   return (tools, sampling) => {
     const conversation = model(tools, sampling);
-    let spent_usd = 0;
     return {
       async reply(messages, signal) {
         if (spent_usd >= limit_usd) return 'cost_limit';

@@ -8,7 +8,6 @@ import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { once, range } from '../collections.ts';
 import { FatalError, UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
-import { withCostLimit } from '../models/cost.ts';
 import type { Model } from '../models/model.ts';
 import { locateWeights, type ModelSource } from '../models/source.ts';
 import { seedOf } from '../random.ts';
@@ -143,10 +142,7 @@ export class EpisodeSet {
 
   async #setUps(model: Model | undefined): Promise<Map<Suite, SetUp>> {
     const setUps = new Map<Suite, SetUp>();
-    for (const suite of this.#suites) {
-      const limit_usd = suite.solver.player === 'model' ? suite.solver.max_cost_usd : undefined;
-      setUps.set(suite, await loadSolver(suite.solver, model && withCostLimit(model, this.#price, limit_usd)));
-    }
+    for (const suite of this.#suites) setUps.set(suite, await loadSolver(suite.solver, model, this.#price));
     return setUps;
   }
 
