@@ -1,146 +1,108 @@
-import { hostname } from 'node:os';
-import { join } from 'node:path';
 import type Docker from 'dockerode';
-import { LRUCache } from 'lru-cache';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import { allFinished } from '../async.ts';
 import { FatalError, messageOf, Outage } from '../errors.ts';
-import { keyOf } from '../hash.ts';
-import { baseImageName, ensureBaseImage } from '../hosts/base-image.ts';
 import { connectDocker, connectPodman } from '../hosts/docker-engine.ts';
-import { itemRef, type Store } from '../store/store.ts';
+import type { Store } from '../store/store.ts';
+import { type Compose, MAIN, resolveCompose } from '../tasks/compose.ts';
 import type { Task } from '../tasks/task.ts';
-import { buildImage, findImage, pullImage } from './docker-images.ts';
+import { allowedVariables, concealer } from '../tasks/variables.ts';
+import { ComposeSandbox } from './docker-compose.ts';
+import type { ContainerSpec } from './docker-container.ts';
+import { type DockerHost, describeHost } from './docker-host.ts';
+import { ImageLibrary } from './docker-image-library.ts';
+import { ownerLabels, removeLeftovers } from './docker-leftovers.ts';
 import { DockerSandbox } from './docker-sandbox.ts';
+import { StorageWatchdog } from './docker-storage.ts';
 import type { Backend, Sandbox } from './sandbox.ts';
 
-const STORE_LABEL = 'tmax.store';
-const OWNER_LABEL = 'tmax.owner';
+const hasNetwork = (task: Task, settings: SandboxSettings) => task.environment.network && settings.network === 'task';
+const storageLimit = (task: Task, settings: SandboxSettings) => task.environment.storage_mb ?? settings.storage_mb;
 
-/** For this long, a failed build is not tried again, and an image is taken to be still there. */
-const IMAGE_MEMORY_MS = 60_000;
-const NEVER_STARTED_AFTER_S = 3600;
-
-/** What a prebuilt image's name resolved to when a store first used it. */
-interface Pin {
-  id: string;
-  repo_digest?: string;
+function notStarted(error: unknown): never {
+  throw new Outage('sandbox', `The container does not start: ${messageOf(error)}`);
 }
 
-/** One worker's sandboxes on one Docker engine. */
+/** One worker's sandboxes on one Docker or Podman engine. */
 export class DockerBackend implements Backend {
-  readonly #docker: Docker;
-  readonly #store: Store;
-  readonly #labels: Record<string, string>;
-  readonly #host: { cpus: number; hasNetwork: boolean };
-  readonly #preparing = new Map<string, Promise<Docker.ImageInspectInfo>>();
-  readonly #prepared = new LRUCache<string, Promise<Docker.ImageInspectInfo>>({ max: 4096, ttl: IMAGE_MEMORY_MS });
+  readonly #host: DockerHost;
+  readonly #storeId: string;
+  readonly #images: ImageLibrary;
+  readonly #watchdog: StorageWatchdog;
 
-  private constructor(docker: Docker, store: Store, storeId: string, host: { cpus: number; hasNetwork: boolean }) {
-    this.#docker = docker;
-    this.#store = store;
-    this.#labels = { [STORE_LABEL]: storeId, [OWNER_LABEL]: `${hostname()}:${process.pid}` };
+  private constructor(host: DockerHost, store: Store, storeId: string) {
     this.#host = host;
+    this.#storeId = storeId;
+    this.#images = new ImageLibrary(host, store);
+    this.#watchdog = new StorageWatchdog(host.docker);
   }
 
   static async connect(docker: Docker, store: Store): Promise<DockerBackend> {
-    const [storeId, info, networks] = await Promise.all([store.open(), docker.info(), docker.listNetworks()]);
-    const hasNetwork = networks.some(({ Name }) => Name === 'bridge');
-    const backend = new DockerBackend(docker, store, storeId, { cpus: info.NCPU, hasNetwork });
-    await backend.#reap(storeId);
-    return backend;
+    const storeId = await store.open();
+    const [host] = await Promise.all([describeHost(docker), removeLeftovers(docker, storeId)]);
+    return new DockerBackend(host, store, storeId);
   }
 
   async open(task: Task, settings: SandboxSettings): Promise<Sandbox> {
-    const { environment } = task;
-    const network = environment.network && settings.network === 'task';
-    if (network && !this.#host.hasNetwork) {
+    if (hasNetwork(task, settings) && !this.#host.has_bridge) {
       throw new FatalError(
         `The task ${task.name} asks for the internet, and this Docker engine has no "bridge" network. ` +
           'Use an engine that has one, or set sandbox.network to none.',
       );
     }
-    const image = await this.#image(task, settings);
-    return DockerSandbox.start(this.#docker, {
-      image,
-      labels: this.#labels,
-      network,
-      workdir: environment.workdir,
-      env: environment.env,
-      cpus: environment.cpus && Math.min(environment.cpus, this.#host.cpus),
-      memory_mb: environment.memory_mb ?? settings.memory_mb,
-      max_processes: settings.max_processes,
-    }).catch((error) => {
-      throw new Outage('sandbox', `The container does not start: ${messageOf(error)}`);
+    const { compose } = task.environment;
+    const opening = compose ? this.#openProject(task, compose, settings) : this.#openContainer(task, settings);
+    const sandbox = await opening.catch((error: Error) => {
+      // It may quote a build's log or a sidecar's, and a Compose file can hand either the allowed variables.
+      error.message = concealer(allowedVariables(settings))(error.message);
+      throw error;
     });
+    if (sandbox instanceof ComposeSandbox || !sandbox.hasQuota)
+      this.#watchdog.watch(sandbox, storageLimit(task, settings));
+    return sandbox;
   }
 
-  /** Builds or pulls once, however many episodes ask at the same time. */
-  #image(task: Task, settings: SandboxSettings): Promise<Docker.ImageInspectInfo> {
-    const { image: source, build_timeout_s } = task.environment;
-    const key = keyOf(source);
-    const known = this.#preparing.get(key) ?? this.#prepared.get(`${key}/${settings.build_network}`);
-    if (known) return known;
-    const timeout = AbortSignal.timeout(Math.ceil(build_timeout_s * 1000));
-    const image = (
-      'name' in source ? this.#pull(source.name, timeout) : this.#build(task, source.context, settings, timeout)
-    )
-      .catch((error) => {
-        const reason = timeout.aborted ? `it took over ${build_timeout_s} s` : messageOf(error);
-        throw new Outage('image', `The image cannot be ${'name' in source ? 'pulled' : 'built'}: ${reason}`);
-      })
-      .finally(() => {
-        this.#preparing.delete(key);
-        this.#prepared.set(`${key}/${settings.build_network}`, image);
-      });
-    this.#preparing.set(key, image);
-    return image;
+  async #openContainer(task: Task, settings: SandboxSettings): Promise<DockerSandbox> {
+    const { image, folder } = task.environment;
+    const found = await this.#images.get('name' in image ? image : { ...image, folder }, task, settings);
+    return DockerSandbox.start(this.#host, this.#spec(MAIN, found, task, settings)).catch(notStarted);
   }
 
-  async #build(task: Task, context: string, { build_network }: SandboxSettings, signal: AbortSignal) {
-    const tag = `tmax-task:${context}`;
-    const built = await findImage(this.#docker, tag);
-    if (built) return built;
-    await buildImage(
-      this.#docker,
-      { folder: join(task.folder, task.environment.folder), tag, network: build_network },
-      signal,
+  async #openProject(task: Task, compose: Compose, settings: SandboxSettings): Promise<ComposeSandbox> {
+    let project: ReturnType<typeof resolveCompose>;
+    try {
+      project = resolveCompose({ ...task.environment, compose }, allowedVariables(settings));
+    } catch (error) {
+      throw new FatalError(`The task ${task.name} cannot run: ${messageOf(error)}`);
+    }
+    const containers = await allFinished(
+      project.services.map(async ({ name, source }): Promise<[string, ContainerSpec]> => {
+        return [name, this.#spec(name, await this.#images.get(source, task, settings), task, settings)];
+      }),
     );
-    return this.#docker.getImage(tag).inspect();
+    return ComposeSandbox.start(this.#host, {
+      project,
+      containers: new Map(containers),
+      task_folder: task.folder,
+      timeout_s: task.environment.build_timeout_s,
+    }).catch(notStarted);
   }
 
-  /** A tag can move, so a store keeps to the image that it first meant while that can still be had. */
-  async #pull(name: string, signal: AbortSignal): Promise<Docker.ImageInspectInfo> {
-    if (name === (await baseImageName())) return ensureBaseImage(this.#docker);
-    const ref = `${itemRef('images', keyOf({ name }))}.json`;
-    const pin = await this.#store.find<Pin>(ref);
-    const wanted = pin?.repo_digest ?? name;
-    let image = (pin && (await findImage(this.#docker, pin.id))) ?? (await findImage(this.#docker, wanted));
-    if (!image) await pullImage(this.#docker, wanted, signal);
-    image ??= await this.#docker.getImage(wanted).inspect();
-    if (!pin) await this.#store.commitJson(ref, { name, id: image.Id, repo_digest: image.RepoDigests?.[0] });
-    return image;
-  }
-
-  /** Containers end with their worker, except one that was never started or whose entrypoint ignores the lease. */
-  async #reap(storeId: string): Promise<void> {
-    const containers = await this.#docker.listContainers({
-      all: true,
-      filters: { label: [`${STORE_LABEL}=${storeId}`] },
-    });
-    const orphans = containers.filter(({ Labels, State, Created }) => {
-      const [host, pid] = (Labels[OWNER_LABEL] ?? '').split(':');
-      if (host === hostname()) return !isRunning(Number(pid));
-      return State === 'created' && Date.now() / 1000 - Created > NEVER_STARTED_AFTER_S;
-    });
-    await Promise.allSettled(orphans.map(({ Id }) => this.#docker.getContainer(Id).remove({ force: true, v: true })));
-  }
-}
-
-function isRunning(pid: number): boolean {
-  try {
-    return process.kill(pid, 0);
-  } catch (error) {
-    return (error as NodeJS.ErrnoException).code === 'EPERM';
+  /** What task.toml says of variables, the directory, CPUs and memory is for the agent's container alone. */
+  #spec(service: string, image: Docker.ImageInspectInfo, task: Task, settings: SandboxSettings): ContainerSpec {
+    const own = service === MAIN ? task.environment : undefined;
+    return {
+      image,
+      role: 'kept',
+      labels: ownerLabels(this.#storeId),
+      network: hasNetwork(task, settings),
+      workdir: own?.workdir,
+      env: own?.env ?? {},
+      cpus: own?.cpus,
+      memory_mb: own?.memory_mb ?? settings.memory_mb,
+      storage_mb: storageLimit(task, settings),
+      max_processes: settings.max_processes,
+    };
   }
 }
 

@@ -1,13 +1,15 @@
-import { readFile } from 'node:fs/promises';
+import { lstat, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import type { Readable } from 'node:stream';
+import { Readable } from 'node:stream';
 import dockerignore from '@balena/dockerignore';
-import type Docker from 'dockerode';
-import { ignoring } from '../errors.ts';
+import Docker from 'dockerode';
+import { ignoring, messageOf } from '../errors.ts';
 import { archive } from '../tasks/archive.ts';
+import { credentialsFor } from './registry.ts';
 
 const LOG_TAIL_CHARS = 2000;
+const TRACE_TAIL_LINES = 50;
 
 export const findImage = (docker: Docker, name: string): Promise<Docker.ImageInspectInfo | undefined> =>
   docker
@@ -15,32 +17,78 @@ export const findImage = (docker: Docker, name: string): Promise<Docker.ImageIns
     .inspect()
     .catch((error) => (error.statusCode === 404 ? undefined : Promise.reject(error)));
 
-export async function pullImage(docker: Docker, name: string, abortSignal?: AbortSignal): Promise<void> {
-  await follow(await docker.pull(name, { abortSignal }));
+export async function pullImage(
+  docker: Docker,
+  name: string,
+  { platform, signal }: { platform?: string; signal?: AbortSignal } = {},
+): Promise<void> {
+  // A broken login must not stop the pull of a public image.
+  let loginFault = '';
+  const authconfig = await credentialsFor(name).catch((error) => {
+    loginFault = ` (tried without credentials, as ${messageOf(error)})`;
+  });
+  // The engine takes a tag or a digest, and the digest is what counts.
+  const reference = name.replace(/:[^/:@]+@/, '@');
+  try {
+    await follow(await docker.pull(reference, { ...(platform && { platform }), authconfig, abortSignal: signal }));
+  } catch (error) {
+    throw new Error(messageOf(error).trim() + loginFault);
+  }
 }
 
 export interface Build {
   folder: string;
+  dockerfile?: string;
   tag: string;
   network: string;
   args?: Record<string, string>;
+  target?: string;
+  platform?: string;
+  buildkit?: boolean;
 }
 
-export async function buildImage(docker: Docker, { folder, tag, network, args }: Build, abortSignal?: AbortSignal) {
+export async function buildImage(docker: Docker, build: Build, abortSignal?: AbortSignal): Promise<void> {
+  const { folder, dockerfile = 'Dockerfile', target, platform } = build;
   // The client applies .dockerignore; the engine never reads it.
-  const rules = await readFile(join(folder, '.dockerignore'), 'utf8').catch(ignoring('ENOENT'));
+  const rules =
+    (await readRules(join(folder, `${dockerfile}.dockerignore`))) ?? (await readRules(join(folder, '.dockerignore')));
   const ignored = dockerignore.default({ ignorecase: false }).add(rules ?? '');
-  const context = await archive(folder, (path) => path === 'Dockerfile' || !ignored.ignores(path));
-  const options = { t: tag, networkmode: network, buildargs: args ?? {}, forcerm: true, abortSignal };
+  const context = await archive(folder, (path) => `${dockerfile}/`.startsWith(`${path}/`) || !ignored.ignores(path));
+  const options = {
+    t: build.tag,
+    dockerfile,
+    networkmode: build.network,
+    buildargs: build.args ?? {},
+    forcerm: true,
+    ...(target && { target }),
+    ...(platform && { platform }),
+    // As a number, it keeps dockerode from opening a session, which only pulls need and an aborted build would leak.
+    ...(build.buildkit && ({ version: 2 } as object)),
+    abortSignal,
+  };
   await follow(await docker.buildImage(context, options));
 }
+
+/** Never through a link, which could lead to a file of the host. */
+const readRules = async (path: string) =>
+  (await lstat(path).catch(ignoring('ENOENT')))?.isFile() ? readFile(path, 'utf8') : undefined;
 
 /** The engine answers 200 at once, and reports a failure as a line of the stream. */
 export async function follow(progress: NodeJS.ReadableStream): Promise<void> {
   let log = '';
+  let trace: string[] = [];
   for await (const line of createInterface(progress as Readable)) {
-    const { stream = '', error } = JSON.parse(line || '{}');
+    const { stream = '', id, error } = JSON.parse(line || '{}');
     log = (log + stream).slice(-LOG_TAIL_CHARS);
-    if (error) throw new Error(`${error}\n${log}`.trim());
+    if (id === 'moby.buildkit.trace') trace = [...trace.slice(-TRACE_TAIL_LINES), `${line}\n`];
+    if (error) throw new Error(`${error}\n${log || (await decodeTrace(trace)).slice(-LOG_TAIL_CHARS)}`.trim());
   }
 }
+
+/** BuildKit's log is protobuf, which dockerode can read. */
+const decodeTrace = (lines: string[]) =>
+  new Promise<string>((resolve) =>
+    (Docker.prototype as unknown as Docker['modem']).followProgress(Readable.from(lines), (_, events) =>
+      resolve((events ?? []).map(({ stream = '' }) => stream).join('')),
+    ),
+  );

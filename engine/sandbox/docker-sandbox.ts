@@ -1,46 +1,39 @@
-import { type Duplex, PassThrough } from 'node:stream';
+import { type Duplex, PassThrough, Readable } from 'node:stream';
+import { text as textOf } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type Docker from 'dockerode';
 import { TIMED_OUT, within } from '../async.ts';
 import { messageOf, Outage } from '../errors.ts';
-import type { Env } from '../tasks/task.ts';
+import { MAIN } from '../tasks/compose.ts';
+import {
+  type ContainerSpec,
+  createContainer,
+  envList,
+  LEASE_EXPIRED,
+  MAKE_LOG_FOLDERS,
+  startsWithKeeper,
+} from './docker-container.ts';
+import type { DockerHost } from './docker-host.ts';
+import { removeContainer } from './docker-leftovers.ts';
+import { OutputWindow } from './output-window.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
+import { TIMEOUT_EXIT_CODE } from './script.ts';
 
-const LEASE_S = 900;
 const LEASE_RENEWAL_MS = 60_000;
-const LEASE_EXPIRED = 75;
-const ENGINE_TIMEOUT_S = 300;
+export const ENGINE_TIMEOUT_S = 300;
+const LOG_TAIL_CHARS = 1000;
 
-/**
- * The container's main process. It lives while the worker keeps writing lines to it, so a container goes with a
- * worker that is killed, and outlives a frozen one by the lease. An entrypoint may cut it off from its input:
- * then no first line comes, and it lives a day.
- */
-const KEEPER = `trap '' TERM INT HUP QUIT USR1 USR2
-{ mkdir -p /logs/{agent,artifacts,verifier}; chmod 777 /logs/{agent,artifacts}
-  [[ -s /etc/hosts ]] || printf '127.0.0.1 localhost %s\\n::1 localhost\\n' "$HOSTNAME" >/etc/hosts; } 2>/dev/null
-echo ready
-read -t ${LEASE_S} || exec sleep 86400
-while read -t ${LEASE_S} || ! status=$?; do :; done
-((status > 128)) && exit ${LEASE_EXPIRED}`;
-
-export interface ContainerSpec {
-  image: Docker.ImageInspectInfo;
-  labels: Record<string, string>;
-  network: boolean;
-  workdir?: string;
-  env: Env;
-  cpus?: number;
-  memory_mb: number;
-  max_processes: number;
-}
-
-const envList = (env: Env = {}) => Object.entries(env).map(([name, value]) => `${name}=${value}`);
-
+/** One container: a whole sandbox, or one service of a Compose task. */
 export class DockerSandbox implements Sandbox {
   readonly image: string;
   readonly workdir: string;
   readonly defaultUser: string;
+  /** Whether the storage driver holds all that it writes to the limit. No quota covers volumes. */
+  readonly hasQuota: boolean;
+  /** Why it was ended from outside, if it was. */
+  death?: string;
+  /** Its exit status, once it has one. */
+  lastStatus?: number;
   readonly #docker: Docker;
   readonly #container: Docker.Container;
   readonly #streams = new Set<Duplex>();
@@ -49,42 +42,22 @@ export class DockerSandbox implements Sandbox {
   #exit?: Promise<{ StatusCode: number }>;
   #closing?: Promise<void>;
 
-  private constructor(docker: Docker, container: Docker.Container, spec: ContainerSpec) {
+  private constructor(docker: Docker, container: Docker.Container, spec: ContainerSpec, hasQuota: boolean) {
+    const { Id, Config } = spec.image;
     this.#docker = docker;
     this.#container = container;
-    this.image = spec.image.Id;
-    this.workdir = spec.workdir ?? (spec.image.Config.WorkingDir || '/');
-    this.defaultUser = (spec.image.Config.User ?? '').replace(/^(root|0)$/, '');
+    this.image = Id;
+    this.workdir = spec.workdir ?? (Config.WorkingDir || '/');
+    this.defaultUser = (spec.user ?? Config.User ?? '').replace(/^(root|0)$/, '');
+    this.hasQuota = hasQuota && Object.keys(Config.Volumes ?? {}).length === 0;
   }
 
-  static async start(docker: Docker, spec: ContainerSpec): Promise<DockerSandbox> {
-    const hasEntrypoint = Boolean(spec.image.Config.Entrypoint?.length);
-    const memory = spec.memory_mb * 1024 * 1024;
-    const container = await docker.createContainer({
-      Image: spec.image.Id,
-      Cmd: ['bash', '-c', KEEPER],
-      User: hasEntrypoint ? undefined : '0',
-      WorkingDir: spec.workdir,
-      Env: envList(spec.env),
-      Labels: spec.labels,
-      OpenStdin: true,
-      StdinOnce: true,
-      Healthcheck: { Test: ['NONE'] },
-      // Skips the engine's network set-up, which is half the cost of a start. The keeper writes /etc/hosts instead.
-      NetworkDisabled: !spec.network && !hasEntrypoint,
-      HostConfig: {
-        AutoRemove: true,
-        NetworkMode: spec.network ? 'bridge' : 'none',
-        Memory: memory,
-        MemorySwap: memory,
-        PidsLimit: spec.max_processes,
-        NanoCpus: spec.cpus && Math.round(spec.cpus * 1e9),
-        LogConfig: { Type: 'none', Config: {} },
-      },
-    });
-    const sandbox = new DockerSandbox(docker, container, spec);
+  static async start(host: DockerHost, spec: ContainerSpec): Promise<DockerSandbox> {
+    const { container, hasQuota } = await createContainer(host, spec);
+    const sandbox = new DockerSandbox(host.docker, container, spec, hasQuota);
     try {
-      await sandbox.#boot(hasEntrypoint);
+      await spec.beforeStart?.(container);
+      await sandbox.#boot(spec);
       return sandbox;
     } catch (error) {
       await sandbox.close();
@@ -92,19 +65,68 @@ export class DockerSandbox implements Sandbox {
     }
   }
 
-  async #boot(hasEntrypoint: boolean): Promise<void> {
-    const attached = await this.#container.attach({ hijack: true, stream: true, stdin: true, stdout: true });
-    const lease = this.#track(attached as Duplex);
-    const ready = new Promise((resolve) => lease.once('data', resolve));
-    lease.write('\n');
-    this.#renewal = setInterval(() => lease.write('\n'), LEASE_RENEWAL_MS);
-    await this.#container.start();
-    this.#exit = this.#container.wait();
-    // An entrypoint need not ever reach the keeper, so it is not waited for, as in Harbor.
-    await this.#answer(Promise.race([hasEntrypoint || ready, this.#exit]));
+  get containers(): Docker.Container[] {
+    return [this.#container];
   }
 
-  async spawn(argv: string[], { user, env }: ProcessOptions): Promise<SandboxProcess> {
+  get isClosed(): boolean {
+    return this.#closing !== undefined;
+  }
+
+  async #boot(spec: ContainerSpec): Promise<void> {
+    const keeper = spec.role === 'kept' ? await this.#lease() : undefined;
+    await this.#answer(this.#container.start());
+    this.#exit = this.#container.wait();
+    this.#exit.then(
+      ({ StatusCode }) => {
+        this.lastStatus = StatusCode;
+      },
+      () => {},
+    );
+    if (startsWithKeeper(spec)) await this.#answer(Promise.race([keeper?.ready, this.#exit]));
+    // An entrypoint need not ever reach the keeper, so it is not waited for, as in Harbor.
+    else if (spec.role === 'own_command' || (spec.role === 'kept' && this.defaultUser))
+      await this.run(['bash', '-c', MAKE_LOG_FOLDERS], ENGINE_TIMEOUT_S, 'root');
+  }
+
+  async #lease(): Promise<{ ready: Promise<unknown> }> {
+    const attached = await this.#container.attach({ hijack: true, stream: true, stdin: true, stdout: true });
+    const lease = this.#track(attached as Duplex);
+    lease.write('\n');
+    this.#renewal = setInterval(() => lease.write('\n'), LEASE_RENEWAL_MS);
+    return { ready: new Promise((resolve) => lease.once('data', resolve)) };
+  }
+
+  async exitStatus(): Promise<number | undefined> {
+    return (await this.#exit)?.StatusCode;
+  }
+
+  /** The end of what a sidecar printed. */
+  async logTail(): Promise<string> {
+    const request = this.#container.logs({ stdout: true, stderr: true, tail: 20 });
+    const frames = await this.#answer(request).catch(() => '');
+    const text = new PassThrough();
+    const source = Readable.from([Buffer.from(frames)]).once('end', () => text.end());
+    this.#docker.modem.demuxStream(source, text, text);
+    return (await textOf(text)).trim().slice(-LOG_TAIL_CHARS);
+  }
+
+  /** Runs a program in the working directory, with no shell: a sidecar may have none. */
+  async run(argv: string[], timeout_s: number, user?: string): Promise<{ exit_code: number; output: string }> {
+    const process = await this.#exec(argv, { user }, this.workdir);
+    const window = new OutputWindow(2 * LOG_TAIL_CHARS);
+    process.stdin.end();
+    const ended = await within(timeout_s, process.output.forEach(window.write.bind(window)));
+    const { head, tail } = window.finish();
+    return { exit_code: ended === TIMED_OUT ? TIMEOUT_EXIT_CODE : await process.exitCode(), output: head + tail };
+  }
+
+  async spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess> {
+    if ((options.service ?? MAIN) !== MAIN) throw new SandboxDied(`The task has no service "${options.service}".`);
+    return this.#exec(argv, options, '/');
+  }
+
+  async #exec(argv: string[], { user, env }: ProcessOptions, workdir: string): Promise<SandboxProcess> {
     try {
       const exec = await this.#answer(
         this.#container.exec({
@@ -112,7 +134,7 @@ export class DockerSandbox implements Sandbox {
           // By number, in case the image has no /etc/passwd.
           User: user === 'root' ? '0' : (user ?? this.defaultUser),
           Env: envList(env),
-          WorkingDir: '/',
+          WorkingDir: workdir,
           AttachStdin: true,
           AttachStdout: true,
           AttachStderr: true,
@@ -154,6 +176,7 @@ export class DockerSandbox implements Sandbox {
 
   /** Tells the failure of the engine from that of the container, by evidence from outside the sandbox alone. */
   async #diagnose(error: unknown): Promise<Error> {
+    if (this.death) return new SandboxDied(this.death);
     if (error instanceof Outage) return error;
     try {
       const exit = await within(5, Promise.resolve(this.#exit));
@@ -183,6 +206,11 @@ export class DockerSandbox implements Sandbox {
     return stream;
   }
 
+  destroy(reason: string): void {
+    this.death = reason;
+    void this.close();
+  }
+
   close(): Promise<void> {
     this.#closing ??= this.#remove();
     return this.#closing;
@@ -191,8 +219,7 @@ export class DockerSandbox implements Sandbox {
   async #remove(): Promise<void> {
     clearInterval(this.#renewal);
     for (const stream of this.#streams) stream.destroy();
-    // It may be removing itself already. If the engine is down, the container goes when that returns.
-    const gone = this.#container.wait({ condition: 'removed' });
-    await within(ENGINE_TIMEOUT_S, Promise.allSettled([gone, this.#container.remove({ force: true, v: true })]));
+    // If the engine is down, the container goes when that returns.
+    await within(ENGINE_TIMEOUT_S, removeContainer(this.#container));
   }
 }

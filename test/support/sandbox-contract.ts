@@ -5,7 +5,14 @@ import { Shell } from '../../engine/sandbox/shell.ts';
 import { shellQuote } from '../../engine/text.ts';
 import { BASE_IMAGE } from './project.ts';
 
-const settings = { network: 'task', build_network: 'none', allow_env: [], memory_mb: 128, max_processes: 64 };
+const settings = {
+  network: 'task',
+  build_network: 'none',
+  allow_env: [],
+  memory_mb: 128,
+  storage_mb: 1024,
+  max_processes: 64,
+};
 const environment = {
   folder: 'environment',
   image: { name: BASE_IMAGE },

@@ -1,0 +1,165 @@
+import { readFile, realpath } from 'node:fs/promises';
+import { join, sep } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type Docker from 'dockerode';
+import { LRUCache } from 'lru-cache';
+import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import { allFinished } from '../async.ts';
+import { ignoring, messageOf, Outage } from '../errors.ts';
+import { keyOf } from '../hash.ts';
+import { baseImageName, ensureBaseImage } from '../hosts/base-image.ts';
+import { itemRef, type Store } from '../store/store.ts';
+import type { BuildSource, ImageSource } from '../tasks/compose-service.ts';
+import type { Task } from '../tasks/task.ts';
+import { type DockerHost, isAtLeast } from './docker-host.ts';
+import { buildImage, findImage, pullImage } from './docker-images.ts';
+import { mirroredName } from './registry.ts';
+
+type Image = Docker.ImageInspectInfo;
+
+/** For this long, an image is taken to be still there, and a failure that would only come again is not retried. */
+const MEMORY_MS = 60_000;
+const PULL_WAITS_S = [1, 2, 4];
+
+/** The engine passes on what went wrong with a registry, or with a download in a build, only as text. */
+const PASSING_FAULT =
+  /\b(status|HTTP|error)\D{0,20}(429|50[0234])\b|too ?many ?requests|service unavailable|bad gateway|connection (refused|reset)|timeout exceeded|(i\/o|handshake) timeout|temporary failure|\bEOF$|socket hang up|ECONN|EPIPE/im;
+
+const HERE_DOCUMENTS_SINCE = { Docker: '23', Podman: '4.8' };
+
+/** What a prebuilt image's name resolved to when a store first used it. */
+interface Pin {
+  id: string;
+  repo_digest?: string;
+}
+
+interface Request {
+  settings: SandboxSettings;
+  signal: AbortSignal;
+}
+
+/** Builds or pulls each image once, however many episodes ask for it at the same time. */
+export class ImageLibrary {
+  readonly #host: DockerHost;
+  readonly #store: Store;
+  readonly #underWay = new Map<string, Promise<Image>>();
+  readonly #finished = new LRUCache<string, Promise<Image>>({ max: 4096, ttl: MEMORY_MS });
+
+  constructor(host: DockerHost, store: Store) {
+    this.#host = host;
+    this.#store = store;
+  }
+
+  get(source: ImageSource, task: Task, settings: SandboxSettings): Promise<Image> {
+    const key = keyOf([source, settings.build_network, settings.registry_mirror]);
+    const { build_timeout_s } = task.environment;
+    const make = async () => {
+      const request = { settings, signal: AbortSignal.timeout(Math.ceil(build_timeout_s * 1000)) };
+      const image = 'name' in source ? this.#prebuilt(source, request) : this.#build(source, task, request);
+      return image.catch((error) => {
+        const reason = request.signal.aborted ? `it took over ${build_timeout_s} s` : messageOf(error);
+        throw new Outage('image', `The image cannot be ${'name' in source ? 'pulled' : 'built'}: ${reason}`);
+      });
+    };
+    return (
+      this.#finished.get(key) ??
+      this.#shared(key, () => {
+        const image = make();
+        const remember = () => this.#finished.set(key, image);
+        image.then(remember, (error) => PASSING_FAULT.test(messageOf(error)) || remember());
+        return image;
+      })
+    );
+  }
+
+  #shared(key: string, make: () => Promise<Image>): Promise<Image> {
+    const image = this.#underWay.get(key) ?? make().finally(() => this.#underWay.delete(key));
+    this.#underWay.set(key, image);
+    return image;
+  }
+
+  async #build(source: BuildSource & { platform?: string }, task: Task, request: Request): Promise<Image> {
+    const { docker, product, version } = this.#host;
+    const { dockerfile = 'Dockerfile', args = {}, target, platform } = source;
+    const tag = `tmax-task:${keyOf([source.folder, source.context, dockerfile, args, target, platform])}`;
+    const built = await findImage(docker, tag);
+    if (built) return built;
+
+    const folder = await realpath(join(task.folder, source.folder));
+    const path = await realpath(join(folder, dockerfile)).catch(ignoring('ENOENT'));
+    if (!path?.startsWith(folder + sep)) throw new Error(`there is no ${source.folder}/${dockerfile}`);
+    const { buildNeeds } = await import('./docker-build-needs.ts');
+    const needs = buildNeeds(await readFile(path, 'utf8'), args);
+    const network = request.settings.build_network;
+    const frontend = product === 'Docker' ? needs.frontend : undefined;
+    const since = HERE_DOCUMENTS_SINCE[product];
+    if (needs.here_documents && !frontend && !isAtLeast(this.#host, since))
+      throw new Error(`${dockerfile} has here-documents, which need ${product} ${since} or later, not ${version}`);
+    if (needs.host_network && network !== 'host')
+      throw new Error(`${dockerfile} has RUN --network=host, and sandbox.build_network is not host`);
+
+    // Pulled here, so that the builder is handed no credentials, and tasks that start from one image share its pull.
+    const bases = [...needs.images, ...(frontend ? [{ name: frontend }] : [])];
+    await allFinished(bases.map((base) => this.#obtain(base.name, base.platform ?? platform, request)));
+    const buildkit = needs.buildkit && product === 'Docker';
+    await buildImage(docker, { folder, dockerfile, tag, network, args, target, platform, buildkit }, request.signal);
+    return docker.getImage(tag).inspect();
+  }
+
+  /** A tag can move, so a store keeps to the image that it first meant while that can still be had. */
+  async #prebuilt({ name, platform }: { name: string; platform?: string }, request: Request): Promise<Image> {
+    const ref = `${itemRef('images', keyOf({ name, platform }))}.json`;
+    if (name === (await baseImageName())) return this.#obtain(name, undefined, request);
+    const pin = await this.#store.find<Pin>(ref);
+    const pinned = pin && (await findImage(this.#host.docker, pin.id));
+    const image = pinned ?? (await this.#obtain(pin?.repo_digest ?? name, platform, request));
+    if (!pin) {
+      const repo_digest = repoDigest(image, name, request.settings.registry_mirror);
+      await this.#store.commitJson(ref, { name, id: image.Id, repo_digest });
+    }
+    return image;
+  }
+
+  /** The engine's own copy; or the mirror's; or the registry's. */
+  #obtain(name: string, platform: string | undefined, { settings, signal }: Request): Promise<Image> {
+    const { docker } = this.#host;
+    const pull = async (from: string) => {
+      await pullImage(docker, from, { platform, signal });
+      return docker.getImage(from).inspect();
+    };
+    return this.#shared(keyOf({ name, platform }), async () => {
+      if (name === (await baseImageName())) return ensureBaseImage(docker);
+      const own = await findImage(docker, name);
+      if (own && (!platform || platform.split('/')[1] === own.Architecture)) return own;
+      const mirrored = mirroredName(name, settings.registry_mirror);
+      for (let tries = 0; ; tries++) {
+        let mirrorFault = '';
+        try {
+          const image =
+            mirrored &&
+            (await pull(mirrored).catch((error) => {
+              mirrorFault = messageOf(error);
+            }));
+          if (!image) return await pull(name);
+          if (!name.includes('@')) await docker.getImage(image.Id).tag({ repo: repository(name), tag: tagOf(name) });
+          return image;
+        } catch (error) {
+          const fault = `${name}: ${messageOf(error)}${mirrorFault && `\nThe mirror: ${mirrorFault}`}`;
+          const wait_s = PULL_WAITS_S[tries];
+          if (!wait_s || !PASSING_FAULT.test(fault)) throw new Error(fault);
+          await sleep(wait_s * 1000, undefined, { signal });
+        }
+      }
+    });
+  }
+}
+
+const repository = (name: string) => name.replace(/(:[^/:@]+)?(@.*)?$/, '');
+const tagOf = (name: string) => name.slice(repository(name).length + 1) || 'latest';
+
+/** An image knows its digest in each registry that it came from or went to. A mirror's is the registry's own. */
+function repoDigest({ RepoDigests }: Image, name: string, mirror?: string): string | undefined {
+  const spellings = (each: string) => mirroredName(repository(each), mirror ?? 'docker.io') ?? repository(each);
+  const digest = RepoDigests?.find((each) => spellings(each) === spellings(name))?.split('@')[1];
+  return digest && `${repository(name)}@${digest}`;
+}

@@ -1,0 +1,84 @@
+import { hostname } from 'node:os';
+import type Docker from 'dockerode';
+
+const STORE_LABEL = 'tmax.store';
+const OWNER_LABEL = 'tmax.owner';
+const CREATED_LABEL = 'tmax.created';
+/** Shared by everything of one Compose episode. */
+export const PROJECT_LABEL = 'tmax.project';
+export const SIDECAR_LABEL = 'tmax.sidecar';
+
+const ABANDONED_AFTER_MS = 3_600_000;
+
+export type Labels = Record<string, string>;
+
+export const ownerLabels = (storeId: string): Labels => ({
+  [STORE_LABEL]: storeId,
+  [OWNER_LABEL]: `${hostname()}:${process.pid}`,
+  [CREATED_LABEL]: `${Date.now()}`,
+});
+
+/**
+ * A sandbox's own container ends with its worker. This removes what cannot: sidecars, networks, volumes, and a
+ * container that was never started or that runs a command of the task's in place of the keeper.
+ */
+export async function removeLeftovers(docker: Docker, storeId: string): Promise<void> {
+  const found = await findLabelled(docker, `${STORE_LABEL}=${storeId}`);
+  const atWork = found.containers.filter(({ State, Labels }) => State === 'running' && !Labels[SIDECAR_LABEL]);
+  const projects = new Set(atWork.flatMap(({ Labels }) => Labels[PROJECT_LABEL] ?? []));
+  await remove(docker, found, (resource) => {
+    const labels = resource.Labels ?? {};
+    const [host, pid] = (labels[OWNER_LABEL] ?? '').split(':');
+    if (host === hostname()) return !isRunning(Number(pid));
+    // Nothing tells whether a worker on another host lives, except that its sandbox still runs.
+    if (atWork.some((each) => each === resource) || projects.has(labels[PROJECT_LABEL] ?? '')) return false;
+    return Date.now() - Number(labels[CREATED_LABEL]) > ABANDONED_AFTER_MS;
+  });
+}
+
+/** By label, so that something whose creation was never confirmed goes too. */
+export async function removeProject(docker: Docker, project: string): Promise<void> {
+  await remove(docker, await findLabelled(docker, `${PROJECT_LABEL}=${project}`), () => true);
+}
+
+export async function findLabelled(docker: Docker, label: string) {
+  const filters = { label: [label] };
+  const [containers, networks, { Volumes }] = await Promise.all([
+    docker.listContainers({ all: true, filters }),
+    docker.listNetworks({ filters }),
+    docker.listVolumes({ filters }),
+  ]);
+  return { containers, networks, volumes: Volumes ?? [] };
+}
+
+async function remove(
+  docker: Docker,
+  { containers, networks, volumes }: Awaited<ReturnType<typeof findLabelled>>,
+  goes: (resource: { Labels?: Labels }) => boolean,
+): Promise<void> {
+  const going = containers.filter(goes);
+  // Podman keeps a container for as long as another one shares its network.
+  const isGuest = ({ HostConfig }: Docker.ContainerInfo) => HostConfig?.NetworkMode?.startsWith('container:');
+  for (const batch of [going.filter(isGuest), going.filter((each) => !isGuest(each))])
+    await Promise.allSettled(batch.map(({ Id }) => removeContainer(docker.getContainer(Id))));
+  await Promise.allSettled([
+    ...networks.filter(goes).map(({ Id }) => docker.getNetwork(Id).remove()),
+    ...volumes.filter(goes).map(({ Name }) => docker.getVolume(Name).remove()),
+  ]);
+}
+
+/** Resolves when it has gone, even if it was removing itself already. */
+export async function removeContainer(container: Docker.Container): Promise<void> {
+  await container
+    .remove({ force: true, v: true })
+    .catch((error) => error.statusCode === 409 && container.wait({ condition: 'removed' }))
+    .catch(() => {});
+}
+
+function isRunning(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === 'EPERM';
+  }
+}
