@@ -1,6 +1,6 @@
 import { loadRecipe } from '../engine/recipe/load.ts';
 import { type PlannedStage, plan } from '../engine/runs/plan.ts';
-import { withGenerations } from '../engine/runs/run.ts';
+import { withFresh, withGenerations } from '../engine/runs/run.ts';
 import { Store } from '../engine/store/store.ts';
 import { print, printJson, table } from './output.ts';
 
@@ -12,7 +12,12 @@ export interface RecipeOptions {
 
 export async function loadAndPlan(recipe: string, { set, fresh }: RecipeOptions) {
   const store = new Store();
-  const experiment = await withGenerations(store, await loadRecipe({ recipe, set }), fresh);
+  const resumed = await withGenerations(store, await loadRecipe({ recipe, set }));
+  const stages = await plan(store, resumed);
+  if (!fresh) return { store, experiment: resumed, stages };
+  const experiment = withFresh(resumed, fresh, (name) =>
+    stages.some((stage) => stage.name === name && stage.action === 'reuse'),
+  );
   return { store, experiment, stages: await plan(store, experiment) };
 }
 

@@ -7,7 +7,6 @@ import { learnerPython } from '../engine/hosts/python.ts';
 import { ChatFormat } from '../engine/models/chat-format.ts';
 import { toolCall } from '../engine/models/model.ts';
 import { tokenize } from '../engine/models/token-transcript.ts';
-import { parseReply } from '../engine/models/tool-text.ts';
 import { tinyModel } from './support/project.ts';
 
 // Knows tools, opens the reasoning in the prompt, and drops it from earlier turns.
@@ -20,10 +19,16 @@ const THINKING_TEMPLATE = `{%- if tools %}<|im_start|>system\n{{ tools | tojson 
 {%- if add_generation_prompt %}<|im_start|>assistant<think>{% endif %}`;
 
 const plain = await ChatFormat.load(tinyModel().model);
-const thinkingFolder = await mkdtemp(join(inject('scratch'), 'thinking-'));
-await cp(tinyModel().model, thinkingFolder, { recursive: true });
-await writeFile(join(thinkingFolder, 'chat_template.jinja'), THINKING_TEMPLATE);
-const thinking = await ChatFormat.load(thinkingFolder);
+async function withTemplate(template) {
+  const folder = await mkdtemp(join(inject('scratch'), 'template-'));
+  await cp(tinyModel().model, folder, { recursive: true });
+  await writeFile(join(folder, 'chat_template.jinja'), template);
+  return ChatFormat.load(folder);
+}
+const thinking = await withTemplate(THINKING_TEMPLATE);
+const ownCalls = await withTemplate(
+  THINKING_TEMPLATE.replace(/<tool_call>.*<\/tool_call>/, '{{ call.function | tojson }}'),
+);
 
 const tools = [{ type: 'function', function: { name: 'bash', description: 'Runs.', parameters: {} } }];
 const trained = (format, { tokens, mask }) => format.decode(tokens.filter((_, index) => mask[index]));
@@ -75,12 +80,33 @@ test('a control token in a command’s output stays text', () => {
 test.each([
   ['JSON', plain],
   ['XML', thinking],
+  ['JSON in place of a form that is not known', ownCalls],
 ])('a tool call written as %s is read back the same', (_, format) => {
-  const command = fc.string({ unit: 'grapheme', minLength: 1 }).map((text) => `echo "${text}"\n'${text}' <a>`);
+  const command = fc.string({ unit: 'grapheme', minLength: 1 }).map((text) => `echo "${text}"\n'${text}' <a></think>`);
   const roundTrips = fc.property(command, (command) => {
     const tool_calls = [toolCall('call_0_0', 'bash', { command })];
-    const text = format.decode(format.reply({ role: 'assistant', content: 'So.', tool_calls }).slice(0, -1));
-    expect(parseReply(text, true, 0)).toMatchObject({ content: 'So.', tool_calls });
+    const tokens = format.reply({ role: 'assistant', content: 'So.', tool_calls });
+    expect(format.parse(tokens, true, 0)).toMatchObject({ content: 'So.', tool_calls });
   });
   fc.assert(roundTrips, { seed: 1 });
+});
+
+test('a call that is drafted in unfinished reasoning is not made', () => {
+  const drafted = plain.reply({
+    role: 'assistant',
+    content: 'Maybe',
+    tool_calls: [toolCall('1', 'bash', { command: 'rm x' })],
+  });
+  expect(thinking.parse(drafted, true, 0)).toEqual({
+    role: 'assistant',
+    content: '',
+    reasoning_content: expect.stringContaining('rm x'),
+  });
+});
+
+test('a prompt that closes the reasoning trains on the answer alone', async () => {
+  const format = await withTemplate(`${THINKING_TEMPLATE.replace(/{% endif %}$/, '</think>{% endif %}')}`);
+  expect(format.decode(format.reply({ role: 'assistant', content: 'Yes.', reasoning_content: 'Hmm.' }))).toBe(
+    'Yes.<|im_end|>',
+  );
 });

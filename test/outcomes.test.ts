@@ -1,10 +1,12 @@
+import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, inject, onTestFinished, test } from 'vitest';
 import { connectDocker } from '../engine/hosts/docker-engine.ts';
 import { commands } from './support/model-server.mjs';
-import { BASE_IMAGE, byTask, CHECK_ANSWER, project, serve, solving, task } from './support/project.ts';
+import { BASE_IMAGE, byTask, CHECK_ANSWER, eventually, project, serve, solving, task } from './support/project.ts';
 
 const SOLVE = 'echo 42 >/app/answer';
 const ungraded = (cause) => ({ outcome: { kind: 'ungraded', cause } });
@@ -94,7 +96,8 @@ test('what failed outside the sandbox is lost, left out, and made up for by the 
   expect(server.requests.filter(({ task }) => task.startsWith('busy'))).toEqual([]);
 });
 
-test('an engine that drops out mid-episode costs a new try, never a reward', async () => {
+/** A socket in front of the engine, so that a test can break or hold the traffic. */
+async function engineRelay() {
   const { socketPath, host, port } = (await connectDocker()).modem;
   const links = new Set();
   const relay = createServer({ allowHalfOpen: true }, (client) => {
@@ -102,10 +105,14 @@ test('an engine that drops out mid-episode costs a new try, never a reward', asy
     for (const socket of [client, engine]) links.add(socket.on('error', () => {}));
     client.pipe(engine).pipe(client);
   });
-  const path = join(inject('scratch'), 'relay.sock');
+  const path = join(inject('scratch'), `${randomUUID().slice(0, 8)}.sock`);
   await once(relay.listen(path), 'listening');
   onTestFinished(() => void relay.close());
+  return { path, links };
+}
 
+test('an engine that drops out mid-episode costs a new try, never a reward', async () => {
+  const { path, links } = await engineRelay();
   let drops = 0;
   const server = await serve((request) => {
     if (request.turn === 1 && drops++ === 0) for (const socket of links) socket.destroy();
@@ -120,4 +127,24 @@ test('an engine that drops out mid-episode costs a new try, never a reward', asy
     lost: 0,
   });
   expect(server.requests.filter(({ turn }) => turn === 0)).toHaveLength(2);
+});
+
+test('an engine that stalls past the verifier’s limit does not time the verifier out', async () => {
+  const { path, links } = await engineRelay();
+  const folder = await project({
+    ...task('a', { toml: '[verifier]\ntimeout_sec = 6', test: `sleep 3; ${CHECK_ANSWER}` }),
+    ...solving(null, { harness: 'oracle' }),
+  });
+  folder.env.DOCKER_HOST = `unix://${path}`;
+  const running = folder.run();
+  const docker = await connectDocker();
+  const processes = async () => JSON.stringify(await docker.getContainer((await folder.containers())[0].Id).top());
+  await eventually(processes).toContain('sleep 3');
+  const hold = setInterval(() => {
+    for (const socket of links) socket.pause();
+  }, 1);
+  await sleep(8000);
+  clearInterval(hold);
+  for (const socket of links) socket.resume();
+  expect((await running).stages.solved.metrics).toMatchObject({ mean_reward: 1, ungraded: 0 });
 });

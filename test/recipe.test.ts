@@ -58,6 +58,20 @@ stages:
     ['an alias bomb', { 'recipe.yaml': `a0: &a0 [x]\n${bomb}` }, 'Excessive alias count'],
     ['an anchor inside itself', { 'recipe.yaml': 'name: x\nstages: &s { a: *s }' }, 'nested deeper'],
     ['a key written twice', { 'recipe.yaml': 'name: a\nname: b' }, 'recipe.yaml:2: Map keys must be unique'],
+    ['a tab', { 'recipe.yaml': 'name: a\nstages:\n\ta: {}\n\tb: {}' }, 'recipe.yaml:3: has a tab'],
+    [
+      'one name on two servers',
+      {
+        'recipe.yaml': {
+          models: {
+            a: { provider: 'openai', model: 'm' },
+            b: { provider: 'openai', model: 'm', base_url: 'http://b' },
+          },
+          stages: {},
+        },
+      },
+      'models.b: is served under the same name as "a"',
+    ],
     ['an empty file', { 'recipe.yaml': '' }, 'expected a map'],
     ['a list of stages', { 'recipe.yaml': 'name: a\nstages: [a]' }, 'recipe.yaml:2: stages: must be a map'],
     [

@@ -43,6 +43,11 @@ test('a run does only the work that an edit touches', async () => {
   expect(after.reused).toBe(true);
   expect(after.dir).not.toBe(before);
   expect(await folder.episodes({ dir: before })).toHaveLength(4);
+  expect((await folder.plan('--set', 'name=other', '--fresh', 'solved')).solved).toMatchObject({ pending: 4 });
+  // A fresh stage that is unfinished goes on under the same command.
+  expect((await folder.plan('--set', 'stages.solved.attempts=3', '--fresh', 'solved')).solved).toMatchObject({
+    pending: 2,
+  });
 });
 
 test('copies of a task each get episodes of their own', async () => {

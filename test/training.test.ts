@@ -127,6 +127,22 @@ test('editing the rl stage reruns only it and what follows; a shaped reward trai
   expect(policy.a.mean_reward).toBeLessThan(warm.a.mean_reward);
 });
 
+test('sequences keep to max_sequence_tokens, and episodes to max_context_tokens', async () => {
+  const edits = [
+    'policy=null',
+    'warm.epochs=1',
+    'warm.max_sequence_tokens=40',
+    'scores.models=[base]',
+    'scores.max_context_tokens=50',
+  ];
+  const { stages } = await folder.run(
+    ...[...edits, 'scores.suites.a.attempts=1'].flatMap((edit) => ['--set', `stages.${edit}`]),
+  );
+  expect(stages.warm.metrics).toMatchObject({ truncated: 6, tokens: 6 * 40 });
+  const [{ stop, usage }] = await folder.episodes(stages.scores);
+  expect([stop, usage.prompt_tokens + usage.completion_tokens <= 50]).toEqual(['context_limit', true]);
+});
+
 test('a model learns bash_tool calls from oracle, survives its learner being killed, and its folder loads as a model', async () => {
   const files = pipeline();
   const prompts = { prompts: './prompts.yaml' };

@@ -1,11 +1,12 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import { Template } from '@huggingface/jinja';
 import { Tokenizer } from '@huggingface/tokenizers';
-import { FatalError, ignoring } from '../errors.ts';
+import { FatalError, ignoring, messageOf } from '../errors.ts';
 import { readJson } from '../store/store.ts';
 import { type AssistantMessage, type Message, parseObject, type Tool, toolCall } from './model.ts';
-import { spellOutTools } from './tool-text.ts';
+import { parseReply, spellOutTools } from './tool-text.ts';
 
 /** A Unicode noncharacter. It splits whatever in a message looks like a control token, so that it stays text. */
 const SPLIT = '\uFDD0';
@@ -33,6 +34,8 @@ export class ChatFormat {
   readonly #namedTokens: Record<string, unknown>;
   readonly #controlTexts: string[];
   readonly #endOfTurnText: string;
+  readonly #markupTexts: string[];
+  readonly #opensReasoning: boolean;
   #knowsTools = true;
 
   static async load(folder: string): Promise<ChatFormat> {
@@ -61,14 +64,12 @@ export class ChatFormat {
     );
     const control = (tokenizer.added_tokens ?? []).filter(({ special }) => special);
     this.#controlTexts = control.map(({ content }) => content);
+    this.#markupTexts = (tokenizer.added_tokens ?? [])
+      .map(({ content }) => content)
+      .filter((text) => /^[<[].+[>\]]$/.test(text));
     const text = config.text_config ?? config;
     this.contextTokens = text.max_position_embeddings ?? text.n_positions ?? Number.MAX_SAFE_INTEGER;
 
-    const probeTool: Tool = {
-      type: 'function',
-      function: { name: PROBE, description: '', parameters: { properties: {} } },
-    };
-    this.#knowsTools = this.#render([QUESTION], true, [probeTool]).includes(PROBE);
     const ending = this.#encode(afterProbe(this.#render([QUESTION, { role: 'assistant', content: PROBE }], false)));
     const endOfTurn = control.find(({ id }) => id === ending.find((token) => control.some(({ id }) => id === token)));
     if (!endOfTurn)
@@ -76,6 +77,28 @@ export class ChatFormat {
     this.endOfTurn = endOfTurn.id;
     this.#endOfTurnText = endOfTurn.content;
     this.stopTokens = [...new Set([endOfTurn.id].concat(generation?.eos_token_id ?? []))];
+    this.#opensReasoning = this.#render([QUESTION], true).trimEnd().endsWith('<think>');
+    this.#knowsTools = this.#callsSurvive();
+  }
+
+  /** Whether the template shows the tools, and writes calls in a form that is read back. If not, they are spelled out. */
+  #callsSurvive(): boolean {
+    const tool: Tool = { type: 'function', function: { name: PROBE, description: '', parameters: { properties: {} } } };
+    const tool_calls = [toolCall('call_0_0', 'a', { command: 'b' }), toolCall('call_0_1', 'd', { command: 'e' })];
+    try {
+      const readBack = this.parse(this.reply({ role: 'assistant', content: PROBE, tool_calls }), true, 0);
+      return (
+        this.#render([QUESTION], true, [tool]).includes(PROBE) && isDeepStrictEqual(readBack.tool_calls, tool_calls)
+      );
+    } catch {
+      return false;
+    }
+  }
+
+  /** The message that sampled tokens stand for. A reply that was cut off in its reasoning has no answer. */
+  parse(tokens: number[], hasTools: boolean, turn: number): AssistantMessage {
+    const text = this.decode(tokens.filter((token) => !this.stopTokens.includes(token)));
+    return parseReply(this.#opensReasoning ? `<think>${text}` : text, hasTools, turn);
   }
 
   /** The first messages, up to where the model starts to write. */
@@ -87,6 +110,9 @@ export class ChatFormat {
   reply(message: AssistantMessage): number[] {
     const prompt = this.#render([QUESTION], true);
     const whole = this.#render([QUESTION, message], false);
+    // A prompt that closes the reasoning leaves no room for a teacher's.
+    if (!whole.startsWith(prompt) && message.reasoning_content)
+      return this.reply({ ...message, reasoning_content: undefined });
     if (!whole.startsWith(prompt))
       throw new FatalError("The model's chat template writes a reply differently from how it prompts for one.");
     return [...this.#encode(whole.slice(prompt.length, whole.lastIndexOf(this.#endOfTurnText))), this.endOfTurn];
@@ -98,7 +124,9 @@ export class ChatFormat {
       message.role === 'tool' ? [toolCall(message.tool_call_id, 'tool', { PROBE })] : [],
     );
     const reply: Message = { role: 'assistant', content: PROBE, tool_calls: calls.length > 0 ? calls : undefined };
-    const text = this.#render([QUESTION, reply, ...messages], true);
+    // Tokens such as </tool_response> are not marked special, but a command's output must not write them either.
+    const inert = messages.map((message) => ({ ...message, content: defuse(message.content, this.#markupTexts) }));
+    const text = this.#render([QUESTION, reply, ...inert], true);
     const replyEnd = text.indexOf(this.#endOfTurnText, text.indexOf(PROBE));
     return this.#encode(text.slice(replyEnd + this.#endOfTurnText.length));
   }
@@ -113,22 +141,30 @@ export class ChatFormat {
   #render(messages: readonly Message[], add_generation_prompt: boolean, tools?: Tool[]): string {
     const prepared = (this.#knowsTools ? messages : spellOutTools(messages, tools)).map(withParsedArguments);
     const inert = JSON.parse(
-      JSON.stringify(prepared, (_, value) => (typeof value === 'string' ? this.#defuse(value) : value)),
+      JSON.stringify(prepared, (_, value) => (typeof value === 'string' ? defuse(value, this.#controlTexts) : value)),
     );
-    return this.#template.render({ ...this.#namedTokens, messages: inert, tools, add_generation_prompt });
-  }
-
-  #defuse(text: string): string {
-    return this.#controlTexts.reduce(
-      (safe, control) => safe.replaceAll(control, () => control[0] + SPLIT + control.slice(1)),
-      text,
-    );
+    const variables = {
+      ...this.#namedTokens,
+      messages: inert,
+      tools: this.#knowsTools ? tools : undefined,
+      add_generation_prompt,
+      // Llama's templates would write today's date, and no key holds that.
+      date_string: '26 Jul 2024',
+    };
+    try {
+      return this.#template.render(variables);
+    } catch (error) {
+      throw new FatalError(`The model's chat template failed: ${messageOf(error)}`);
+    }
   }
 
   #encode(text: string): number[] {
     return text.split(SPLIT).flatMap((piece) => this.#tokenizer.encode(piece, { add_special_tokens: false }).ids);
   }
 }
+
+const defuse = (text: string, tokens: string[]): string =>
+  tokens.reduce((safe, token) => safe.replaceAll(token, () => token[0] + SPLIT + token.slice(1)), text);
 
 const afterProbe = (text: string): string => text.slice(text.indexOf(PROBE) + PROBE.length);
 

@@ -80,10 +80,14 @@ export function parseObject(json: string): Record<string, unknown> {
   }
 }
 
-/** A chat template may open the reasoning itself, so only the closing tag is sure to be in a reply. */
+/** A server's chat template may have opened the reasoning itself, so a closing tag alone counts too, outside a command. */
 export function splitReasoning(text: string): { reasoning?: string; answer: string } {
   const end = text.indexOf('</think>');
-  if (end < 0 && !text.trimStart().startsWith('<think>')) return { answer: text };
-  const reasoning = (end < 0 ? text : text.slice(0, end)).replace('<think>', '').trim();
-  return { reasoning, answer: end < 0 ? '' : text.slice(end + '</think>'.length).trimStart() };
+  const before = end < 0 ? text : text.slice(0, end);
+  const isInCommand = /^<(command|tool_call)>/i.test(before.match(/<\/?(command|tool_call)>/gi)?.at(-1) ?? '');
+  if (!text.trimStart().startsWith('<think>') && (end < 0 || isInCommand)) return { answer: text };
+  return {
+    reasoning: before.replace('<think>', '').trim(),
+    answer: end < 0 ? '' : text.slice(end + '</think>'.length).trimStart(),
+  };
 }

@@ -4,7 +4,6 @@ import type { Api } from './api.ts';
 import type { ChatFormat } from './chat-format.ts';
 import type { Model } from './model.ts';
 import { TokenTranscript } from './token-transcript.ts';
-import { parseReply } from './tool-text.ts';
 
 /** A model sampled through vLLM's token-in, token-out API, so that training sees exactly what was sampled. */
 export function tokenModel(api: Api, format: ChatFormat): Model {
@@ -40,9 +39,8 @@ export function tokenModel(api: Api, format: ChatFormat): Model {
 
         const { tokens, logprobs } = answer.value;
         transcript.addTurn(messages, unseen, tokens, logprobs);
-        const text = format.decode(tokens.filter((token) => !format.stopTokens.includes(token)));
         return {
-          message: parseReply(text, tools !== undefined, messages.length),
+          message: format.parse(tokens, tools !== undefined, messages.length),
           usage: { prompt_tokens: prompt.length, completion_tokens: tokens.length },
           seconds: 0,
         };

@@ -2,6 +2,7 @@ import { Recipe } from '../../schemas/recipe.ts';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import type { Uses } from '../../schemas/stages/index.ts';
 import { isRecord, lookup } from '../collections.ts';
+import { keyOf } from '../hash.ts';
 import type { ModelSource } from '../models/source.ts';
 import { stageKinds } from '../stages/kinds.ts';
 import { Layers } from './layers.ts';
@@ -15,7 +16,7 @@ export interface ResolvedStage {
   /** For a local run to check, before it spends anything, that it can reach them. */
   models: ModelSource[];
   seed: number;
-  /** How many times `--fresh` has named it. */
+  /** When `--fresh` last named it; 0 if never. */
   generation: number;
   settings: unknown;
 }
@@ -46,6 +47,7 @@ export async function loadRecipe({ recipe: reference, set = [] }: RecipeRequest)
   const recipe = layers.data as Recipe;
   if (!isRecord(recipe.stages) || !isRecord(recipe.models)) findings.throwIfAny();
 
+  findTwins(recipe.models, findings);
   const stages = new Map<string, ResolvedStage>();
   for (const [name, stage] of Object.entries(recipe.stages)) {
     if (lookup(recipe.models, name)) findings.add(['models', name], 'a stage has the same name; rename one of them');
@@ -67,6 +69,23 @@ export async function loadRecipe({ recipe: reference, set = [] }: RecipeRequest)
   const ordered = inOrder(stages, findings);
   findings.throwIfAny();
   return { name: recipe.name, sandbox: recipe.sandbox, stages: ordered };
+}
+
+/** Keys leave out where a model is served, so two servers with one name would share their episodes. */
+function findTwins(models: Recipe['models'], findings: Findings): void {
+  const seen = new Map<string, { name: string; base_url: string }>();
+  for (const [name, settings] of Object.entries(models)) {
+    if (settings.provider !== 'openai') continue;
+    const { model, revision, extra_body, base_url } = settings;
+    const key = keyOf({ model, revision, extra_body });
+    const twin = seen.get(key) ?? { name, base_url };
+    seen.set(key, twin);
+    if (twin.base_url === base_url) continue;
+    findings.add(
+      ['models', name],
+      `is served under the same name as "${twin.name}"; give one a revision to tell them apart`,
+    );
+  }
 }
 
 function inOrder(stages: Map<string, ResolvedStage>, findings: Findings): ResolvedStage[] {

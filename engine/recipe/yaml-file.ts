@@ -45,14 +45,19 @@ export async function findYaml(reference: string, folder: string, shelf = ''): P
 export async function readYaml(path: string): Promise<Source> {
   const file = displayPath(path);
   if ((await stat(path)).size > MAX_BYTES) throw new Faults([`${file}: is larger than the limit of 2 MiB`]);
+  const text = decodeText(await readFile(path), file);
   const lineCounter = new LineCounter();
-  const document = parseDocument(decodeText(await readFile(path), file), {
+  const document = parseDocument(text, {
     lineCounter,
     merge: true,
     prettyErrors: false,
   });
   const place = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
   const problems = [...document.errors, ...document.warnings];
+  // The parser's own words for these two do not name them, and they cannot be seen.
+  const invisible = problems.length > 0 ? /^ *\t|:\u00a0|^ *\u00a0/m.exec(text) : null;
+  if (invisible)
+    throw new Faults([`${place(invisible.index)}: has a tab or a no-break space where YAML needs plain spaces`]);
   if (problems.length > 0) throw new Faults(problems.map(({ pos, message }) => `${place(pos[0])}: ${message}`));
   return { data: toData(document, file), folder: dirname(path), locate: (keys) => place(offsetOf(document, keys)) };
 }

@@ -10,16 +10,25 @@ import { readManifest } from './stage-job.ts';
 
 const freshMarks = (experiment: Experiment, stage: string) => `runs/${experiment.name}/fresh/${stage}`;
 
-/** Sets each stage's generation: how often `--fresh` has named it before, and once more if it is named now. */
-export async function withGenerations(store: Store, experiment: Experiment, fresh: string[] = []): Promise<Experiment> {
+/** Gives each stage the generation that `--fresh` last started for it. */
+export async function withGenerations(store: Store, experiment: Experiment): Promise<Experiment> {
+  const stages = experiment.stages.map(async (stage) => {
+    const marks = (await readdir(store.path(freshMarks(experiment, stage.name))).catch(ignoring('ENOENT'))) ?? [];
+    return { ...stage, generation: Math.max(0, ...marks.map((mark) => Number(mark) || 0)) };
+  });
+  return { ...experiment, stages: await Promise.all(stages) };
+}
+
+/** Starts a new generation of the named stages. One that is fresh and unfinished goes on, so the same command resumes. */
+export function withFresh(experiment: Experiment, fresh: string[], isFinished: (stage: string) => boolean): Experiment {
   const names = experiment.stages.map(({ name }) => name);
   const unknown = fresh.find((name) => !names.includes(name));
   if (unknown) throw new UsageError(`--fresh ${unknown}: there is no such stage; ${suggest(unknown, names)}`);
-  const stages = experiment.stages.map(async (stage) => {
-    const marks = await readdir(store.path(freshMarks(experiment, stage.name))).catch(ignoring('ENOENT'));
-    return { ...stage, generation: (marks?.length ?? 0) + Number(fresh.includes(stage.name)) };
+  const stages = experiment.stages.map((stage) => {
+    const startsAnew = fresh.includes(stage.name) && (stage.generation === 0 || isFinished(stage.name));
+    return startsAnew ? { ...stage, generation: Math.max(Date.now(), stage.generation + 1) } : stage;
   });
-  return { ...experiment, stages: await Promise.all(stages) };
+  return { ...experiment, stages };
 }
 
 /** Saves the resolved recipe, which is all that workers read: editing the files after this cannot change the run. */

@@ -22,6 +22,24 @@ const MAX_OUTPUT_CHARS = 256 * 1024;
 export const spawnScript = (sandbox: Sandbox, script: string, options: ProcessOptions) =>
   sandbox.spawn([options.service ? 'sh' : 'bash', '-c', script], options);
 
+/**
+ * A time limit for a process in a sandbox. The timer is the host's, so it also fires when the engine or this
+ * worker stalled. One round trip finds that out, and the process then gets as long again as that took.
+ */
+export async function withinLimit<T>(
+  sandbox: Sandbox,
+  seconds: number,
+  work: Promise<T>,
+): Promise<T | typeof TIMED_OUT> {
+  const result = await within(seconds, work);
+  if (result !== TIMED_OUT) return result;
+  const asked = performance.now();
+  const probe = await spawnScript(sandbox, ':', { user: 'root' });
+  probe.stdin.end();
+  probe.output.resume();
+  return within((performance.now() - asked) / 1000, work);
+}
+
 /** Runs a script in a fresh shell, which shares nothing with the agent's. */
 export async function runScript(
   sandbox: Sandbox,
@@ -38,7 +56,7 @@ export async function runScript(
     const read = async () => {
       for await (const chunk of process.output) window.write(chunk);
     };
-    return (await within(timeout_s, read())) === TIMED_OUT ? undefined : process.exitCode();
+    return (await withinLimit(sandbox, timeout_s, read())) === TIMED_OUT ? undefined : process.exitCode();
   };
   const exit_code = await Promise.race([run(), sourceFailure]).finally(() => stdin?.destroy());
   const { head, tail } = window.finish();

@@ -4,7 +4,7 @@ import { shellQuote } from '../text.ts';
 import { type Frame, FrameReader, frameCommand } from './framing.ts';
 import { type Excerpt, OutputWindow } from './output-window.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
-import { runScript, TIMEOUT_EXIT_CODE } from './script.ts';
+import { runScript, TIMEOUT_EXIT_CODE, withinLimit } from './script.ts';
 
 export interface CommandResult extends Excerpt {
   exit_code: number;
@@ -111,7 +111,7 @@ export class Shell {
     const tag = TAG_BASE + ++this.#commands;
     const redirections = `</dev/null >&${OUTPUT_FD} 2>&1 ${OUTPUT_FD}>&-`;
     const finished = session.send(`builtin ulimit -Sx ${tag}; builtin eval -- ${shellQuote(command)} ${redirections}`);
-    const exit_code = await within(timeout_s, finished);
+    const exit_code = await withinLimit(this.#sandbox, timeout_s, finished);
     if (exit_code !== TIMED_OUT) return { ...this.#takeOutput(), exit_code, timed_out: false };
 
     // The shell carries the tag too: nothing else stops a loop of builtins.

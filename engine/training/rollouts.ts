@@ -136,7 +136,10 @@ export class Rollouts implements BatchSource {
       return { ...replacement, lost: [...lost, ...replacement.lost] };
     }
     const rewards = await groupRewards(played, { name: task.name, instruction: task.steps[0].instruction }, reward);
-    return { index, task: task.name, played, lost, rewards, advantages: centredAdvantages(rewards) };
+    const advantages = centredAdvantages(rewards);
+    // A step may look at many groups that it cannot use, and their tokens would fill the heap.
+    if (!advantages) for (const episode of played) episode.sequences = [];
+    return { index, task: task.name, played, lost, rewards, advantages };
   }
 }
 
