@@ -196,8 +196,11 @@ describe('layers', () => {
   });
 });
 
+// prompts.test.ts runs it against local repositories.
+const NEEDS_GITHUB = 'reproduce-tmax-9b.yaml';
+
 test('every shipped recipe plans, and can be extended by name', async () => {
-  const names = (await readdir('recipes')).filter((name) => name.endsWith('.yaml'));
+  const names = (await readdir('recipes')).filter((name) => name.endsWith('.yaml') && name !== NEEDS_GITHUB);
   expect(names).toContain('quickstart.yaml');
   for (const name of names) {
     const folder = await project({

@@ -104,3 +104,53 @@ test('a task reads only the variables that the recipe allows, and a secret reach
     if (file.isFile()) expect(await readFile(join(file.parentPath, file.name), 'utf8')).not.toContain('twelve-chars');
   }
 });
+
+test('evidence from a sidecar reaches a separate verifier', async () => {
+  const sidecar =
+    'until [ -e /shared/order ]; do sleep 0.05; done; cp /shared/order /tmp/seen; touch /shared/ack; sleep 1000';
+  const volumes = ['shared:/shared'];
+  const folder = await project({
+    ...task('a', {
+      toml: `artifacts = [{ source = "/tmp/record", service = "api" }]\n[verifier]\nenvironment_mode = "separate"
+        [[verifier.collect]]\nservice = "api"\ncommand = "cp /tmp/seen /tmp/record"`,
+      test: rewardIf('[[ $(cat /tmp/record) == 42 && ! -e /shared ]]'),
+      files: {
+        'environment/docker-compose.yaml': {
+          services: { main: { volumes }, api: { image: BASE_IMAGE, command: ['sh', '-c', sidecar], volumes } },
+          volumes: { shared: {} },
+        },
+        'tests/Dockerfile': `FROM ${BASE_IMAGE}\nCOPY test.sh /tests/`,
+        'solution/solve.sh':
+          'echo 42 >/shared/new; mv /shared/new /shared/order; until [ -e /shared/ack ]; do sleep 0.05; done',
+      },
+    }),
+    ...solving(null, { harness: 'oracle' }),
+  });
+  expect((await folder.run()).stages.solved.metrics.mean_reward).toBe(1);
+});
+
+test('a Terminal-Bench 1 task is converted, with its answers kept out of the image', async () => {
+  const client = {
+    build: { dockerfile: 'Dockerfile' },
+    image: '${T_BENCH_TASK_DOCKER_CLIENT_IMAGE_NAME}',
+    environment: ['TEST_DIR=${T_BENCH_TEST_DIR}'],
+  };
+  const files = {
+    'task.yaml': '# canary\r\ninstruction: |-\r\n  Double the number.\r\nmax_test_timeout_sec: 90.0\r\ntags:\r\n',
+    Dockerfile: `FROM ${BASE_IMAGE}\nCOPY . /app`,
+    'docker-compose.yaml': { services: { client } },
+    number: '21',
+    'solution.sh': 'echo $((2 * $(cat number))) >answer',
+    'run-tests.sh': '#!/bin/bash\nset -e\nbash $TEST_DIR/check.sh',
+    'tests/check.sh': '[[ $(cat answer) == 42 && ! -e solution.sh && ! -e tests ]]',
+  };
+  const recipe = solving(null, { harness: 'oracle' }, { sandbox: { network: 'none' } });
+  recipe['recipe.yaml'].stages.nop = { uses: 'solve', tasks: 'mine', harness: 'nop' };
+  const folder = await project({
+    ...Object.fromEntries(Object.entries(files).map(([path, text]) => [`tasks/old/${path}`, text])),
+    ...recipe,
+  });
+  const { solved, nop } = (await folder.run()).stages;
+  expect([solved.metrics, nop.metrics]).toMatchObject([{ mean_reward: 1 }, { mean_reward: 0, ungraded: 0 }]);
+  expect((await folder.episodes(solved))[0].messages[1].content).toMatch(/^Double the number.\n/);
+});

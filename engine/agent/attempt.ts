@@ -119,7 +119,7 @@ export class Attempt {
         verifier,
         this.step === task.steps.at(-1),
       );
-      return grade(sandbox, task, verifier, verifier.timeout_s * rules.timeout_multiplier);
+      return grade(sandbox, task, this.step, verifier.timeout_s * rules.timeout_multiplier);
     };
     if (!verifier.environment) return gradeIn(this.#sandbox);
 

@@ -3,7 +3,7 @@ import { Readable } from 'node:stream';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 import { runScript, type ScriptResult } from '../sandbox/script.ts';
 import { archive } from '../tasks/archive.ts';
-import type { Task, Verifier } from '../tasks/task.ts';
+import type { Step, Task, Verifier } from '../tasks/task.ts';
 import { shellQuote } from '../text.ts';
 import type { Verdict } from './outcome.ts';
 import { verdictOf } from './verdict.ts';
@@ -31,7 +31,12 @@ async function* archives(task: Task, folders: string[]) {
 }
 
 /** Uploads the tests and runs them in a fresh process. Servers that the agent started are still there. */
-export async function grade(sandbox: Sandbox, task: Task, verifier: Verifier, timeout_s: number): Promise<Verdict> {
+export async function grade(
+  sandbox: Sandbox,
+  task: Task,
+  { verifier, instruction }: Step,
+  timeout_s: number,
+): Promise<Verdict> {
   const { env, tests, user = sandbox.defaultUser } = verifier;
   const stdin = tests.length > 0 ? Readable.from(archives(task, tests)) : undefined;
   const asRoot = { user: 'root', timeout_s, stdin };
@@ -60,5 +65,5 @@ export async function grade(sandbox: Sandbox, task: Task, verifier: Verifier, ti
     return { outcome: { kind: 'ungraded', cause: 'verifier_not_started', detail }, log: complaint };
   }
   const log = logParts.join('');
-  return { outcome: verdictOf({ reward_json, reward_txt, log }), log };
+  return { outcome: verdictOf({ reward_json, reward_txt, log }, instruction), log };
 }

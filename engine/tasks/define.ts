@@ -20,9 +20,11 @@ export function defineTask(files: TaskFile[]): TaskDefinition {
   const services = steps
     .flatMap(({ verifier }) => [...verifier.collect, ...verifier.artifacts])
     .map(({ service }) => service);
-  const sidecar = services.find((service) => service !== undefined);
-  if (sidecar && !environment.compose)
-    throw new UsageError(`names the service "${sidecar}", but has no environment/docker-compose.yaml`);
+  const unknown = services.find((service) => service !== undefined && !environment.compose?.services.includes(service));
+  if (unknown)
+    throw new UsageError(
+      `task.toml names the service "${unknown}", which environment/docker-compose.yaml does not have`,
+    );
   return { name: toml.task?.name, environment, steps, reward_strategy: toml.multi_step_reward_strategy };
 }
 

@@ -7,6 +7,7 @@ import { displayPath } from '../recipe/yaml-file.ts';
 import { defineTask } from './define.ts';
 import { digestFiles, listTaskFiles, type TaskFile } from './files.ts';
 import type { TaskRef } from './task.ts';
+import { fromTerminalBench } from './terminal-bench.ts';
 import { requiredVariables } from './variables.ts';
 
 export interface TaskFolder {
@@ -46,6 +47,13 @@ export async function taskFolders(root: string, ownName = basename(root)): Promi
 export async function readTaskFolder(folder: string): Promise<TaskFile[]> {
   const names = await namesIn(folder);
   if (names.includes('task.toml')) return listTaskFiles(folder);
+  if (names.includes('task.yaml'))
+    return fromTerminalBench(
+      await listTaskFiles(
+        folder,
+        names.filter((name) => name !== '.git'),
+      ),
+    );
   throw new UsageError('task.toml is missing');
 }
 
