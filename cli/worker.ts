@@ -1,6 +1,5 @@
 import { once } from 'node:events';
 import { UsageError } from '../engine/errors.ts';
-import { connectDocker } from '../engine/hosts/docker-engine.ts';
 import { suggest } from '../engine/recipe/faults.ts';
 import { Store } from '../engine/store/store.ts';
 import { queues, type Resource } from '../temporal.config.ts';
@@ -16,7 +15,6 @@ export async function workerCommand({ queue = RESOURCES }: { queue?: string[] })
   const resources = [...new Set(queue)] as Resource[];
   const store = new Store();
   await store.open();
-  if (resources.some((resource) => resource !== 'workflows')) await connectDocker();
 
   const needsServer = !process.env.TEMPORAL_ADDRESS && !(await isListening(DEFAULT_PORT));
   await using server = needsServer ? await startLocalServer({ port: DEFAULT_PORT, ui: true }) : undefined;

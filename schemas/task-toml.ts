@@ -35,7 +35,8 @@ const environmentKeys = {
   storage: Size,
   gpus: Type.Integer({ default: 0 }),
   tpu: Unread,
-  workdir: Optional(Type.String({ pattern: '^/', rule: 'an absolute path' })),
+  // A drive letter passes here, so that a Windows task is refused as one.
+  workdir: Optional(Type.String({ pattern: '^(/|[A-Za-z]:)', rule: 'an absolute path' })),
   env: Env,
   network_mode: NetworkMode,
   allow_internet: Type.Boolean({ default: true }),

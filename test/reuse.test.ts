@@ -52,8 +52,12 @@ test('a run does only the work that an edit touches', async () => {
 
 test('copies of a task each get episodes of their own', async () => {
   const server = await serve(commands());
-  const files = { 'instruction.md': 'The same.' };
-  const folder = await project({ ...task('a', { files }), ...task('b', { files }), ...solving(server.model) });
+  const [files, toml] = [{ 'instruction.md': 'The same.' }, '[task]\nname = "lab/same"'];
+  const folder = await project({
+    ...task('a', { files, toml }),
+    ...task('b', { files, toml }),
+    ...solving(server.model),
+  });
   expect((await folder.run()).stages.solved.metrics).toMatchObject({ tasks: 2, episodes: 2 });
   expect(server.requests).toHaveLength(2);
 });

@@ -5,7 +5,7 @@ import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { startLocalServer } from '../cli/temporal-server.ts';
 import { temporalBinary } from '../engine/hosts/temporal-binary.ts';
 import { commands } from './support/model-server.mjs';
-import { eventually, project, serve, solving, task } from './support/project.ts';
+import { BASE_IMAGE, eventually, project, serve, solving, task } from './support/project.ts';
 
 const temporalServer = await startLocalServer();
 afterAll(() => temporalServer[Symbol.asyncDispose]());
@@ -92,9 +92,10 @@ test('another worker takes over from one that is killed, and tmax run attaches t
 
 test('independent stages run side by side, and Ctrl-C cancels them and leaves nothing behind', async () => {
   const server = await serve(commands('sleep 1000'));
-  const files = solving(server.model);
+  const files = solving(server.model, {}, { sandbox: { network: 'none' } });
   files['recipe.yaml'].stages.other = { ...files['recipe.yaml'].stages.solved, temperature: 0 };
-  const folder = await project({ ...task('a'), ...files });
+  const building = { 'task.toml': '', 'environment/Dockerfile': `FROM ${BASE_IMAGE}\nRUN sleep 1000` };
+  const folder = await project({ ...task('a'), ...task('unbuilt', { files: building }), ...files });
   const running = folder.tmax('run', 'recipe.yaml', '--json');
   await eventually(() => server.requests.length).toBe(2);
   running.kill('SIGINT');
@@ -106,5 +107,5 @@ test('independent stages run side by side, and Ctrl-C cancels them and leaves no
     stages: { mine: { status: 'done' }, solved: cancelled, other: cancelled },
   });
   expect(await folder.containers()).toEqual([]);
-  expect((await folder.plan()).solved).toMatchObject({ pending: 1 });
+  expect((await folder.plan()).solved).toMatchObject({ pending: 2 });
 });

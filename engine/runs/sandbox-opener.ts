@@ -1,8 +1,12 @@
+import { addAbortListener } from 'node:events';
 import pLimit from 'p-limit';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import { within } from '../async.ts';
 import type { Backend, OpenSandbox, Sandbox } from '../sandbox/sandbox.ts';
 import type { Task } from '../tasks/task.ts';
 import { allowedVariables, concealer, expand } from '../tasks/variables.ts';
+
+const START_GRACE_S = 3;
 
 /** A run's way to open sandboxes: at most `concurrency` at once over all its stages, with the variables that it allows. */
 export function sandboxOpener(settings: SandboxSettings, backend: () => Promise<Backend>): OpenSandbox {
@@ -24,14 +28,33 @@ export function sandboxOpener(settings: SandboxSettings, backend: () => Promise<
     };
   };
 
-  return (task, signal, { companion } = {}) => {
-    if (companion) return open(task);
-    return new Promise((resolve, reject) => {
+  const openInSlot = (task: Task, signal: AbortSignal) =>
+    new Promise<Sandbox>((resolve, reject) => {
       const holdSlot = async () => {
         signal.throwIfAborted();
         await new Promise<void>((release, fail) => open(task, release).then(resolve, fail));
       };
       slots(holdSlot).catch(reject);
     });
-  };
+
+  return (task, signal, { companion } = {}) =>
+    unlessCancelled(companion ? open(task) : openInSlot(task, signal), signal);
+}
+
+/** A start gets a moment to finish and be removed. A build takes longer, and others may share it, so it is left to run. */
+async function unlessCancelled(opening: Promise<Sandbox>, signal: AbortSignal): Promise<Sandbox> {
+  let listener: Disposable | undefined;
+  const aborted = new Promise<undefined>((resolve) => {
+    listener = addAbortListener(signal, () => resolve(undefined));
+  });
+  const sandbox = await Promise.race([opening, aborted]).finally(() => listener?.[Symbol.dispose]());
+  if (sandbox) return sandbox;
+  await within(
+    START_GRACE_S,
+    opening.then(
+      (late) => late.close(),
+      () => {},
+    ),
+  );
+  throw signal.reason;
 }

@@ -17,7 +17,7 @@ interface Rl {
   tasks: string;
   solver: ResolvedSolver;
   reward?: UserModule;
-  batching: Omit<RolloutSettings, 'seed' | 'tasks'>;
+  batching: Omit<RolloutSettings, 'seed' | 'generation' | 'tasks'>;
   loss: Loss;
   optimizer: Optimizer;
 }
@@ -66,7 +66,7 @@ export const rl: StageKind<'rl', Rl> = {
         async source(learner, workspace, work) {
           const setUp = await loadSolver(solver, learner.model);
           return Rollouts.resume(
-            { ...batching, seed, tasks },
+            { ...batching, seed, generation, tasks },
             { store, workspace, work, setUp, reward: await loadReward(reward) },
           );
         },

@@ -60,14 +60,11 @@ export async function readTaskFolder(folder: string): Promise<TaskFile[]> {
 /** Reads and checks each task. Every faulty one is reported, under the label that `label` gives it. */
 export async function checkTasks(folders: TaskFolder[], label: (task: TaskFolder) => string): Promise<FoundTask[]> {
   const faults: string[] = [];
-  const labels = new Map<string, string>();
   const found = await mapLimit(folders, FILES_AT_ONCE, async (task): Promise<FoundTask[]> => {
     try {
       const files = await readTaskFolder(task.folder);
       const definition = defineTask(files);
       const name = definition.name ?? task.name;
-      if (labels.has(name)) throw new UsageError(`has the name "${name}", as ${labels.get(name)} does`);
-      labels.set(name, label(task));
       return [{ name, digest: digestFiles(files), folder: task.folder, variables: requiredVariables(definition) }];
     } catch (error) {
       if (!(error instanceof UsageError)) throw error;
@@ -75,10 +72,23 @@ export async function checkTasks(folders: TaskFolder[], label: (task: TaskFolder
       return [];
     }
   });
-  if (faults.length === 0) return found.flat();
+  if (faults.length === 0) return withUniqueNames(found.flat(), folders);
   const wayOut =
     faults.length < folders.length
       ? [`To go on with the other ${folders.length - faults.length}, name these under exclude.`]
       : [];
   throw new Faults([...faults.sort(), ...wayOut]);
+}
+
+/** A copied task often keeps the name in its task.toml. Scores are by name, so such tasks go by their folders' names. */
+function withUniqueNames(tasks: FoundTask[], folders: TaskFolder[]): FoundTask[] {
+  const uses = new Map<string, number>();
+  for (const { name } of tasks) uses.set(name, (uses.get(name) ?? 0) + 1);
+  const named = tasks.map((task, index) =>
+    uses.get(task.name) === 1 ? task : { ...task, name: folders[index]?.name ?? '' },
+  );
+  const seen = new Set<string>();
+  const twin = named.find(({ name }) => seen.size === seen.add(name).size);
+  if (twin) throw new UsageError(`two tasks have the name "${twin.name}"`);
+  return named;
 }

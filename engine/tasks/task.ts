@@ -83,4 +83,6 @@ export interface Task extends TaskDefinition {
   name: string;
   digest: string;
   folder: string;
+  /** That of the stage that runs it, so that `--fresh` also looks up anew what an image's tag stands for. */
+  generation?: number;
 }

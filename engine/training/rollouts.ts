@@ -17,6 +17,7 @@ import type { Batch, BatchSource } from './trainer.ts';
 export interface RolloutSettings extends GroupLimits {
   group_size: number;
   seed: number;
+  generation: number;
   tasks: TaskRef[];
 }
 
@@ -114,12 +115,12 @@ export class Rollouts implements BatchSource {
   }
 
   async #playGroup(): Promise<Group> {
-    const { tasks, seed, group_size } = this.#settings;
+    const { tasks, seed, generation, group_size } = this.#settings;
     const { store, work, setUp, reward } = this.#dependencies;
     while (this.#spent.has(this.#cursor)) this.#cursor++;
     const index = this.#cursor++;
     const order = new Random(seed, Math.floor(index / tasks.length)).shuffled(tasks);
-    const task = await loadTask(store, order[index % tasks.length] as TaskRef);
+    const task = { ...(await loadTask(store, order[index % tasks.length] as TaskRef)), generation };
     const results = await allFinished(
       range(group_size).map((member) =>
         runEpisode(setUp(task, seedOf(seed, index, member)), work.openSandbox, this.#signal),
