@@ -59,7 +59,7 @@ async function readManifest(dir: string): Promise<Manifest | undefined> {
 
 async function readResult(dir: string, manifest: Manifest | undefined): Promise<Result> {
   if (manifest && isScored(manifest)) return readStageResult(dir, manifest);
-  if (manifest) throw new UsageError(`${dir} holds no scores: it is the result of a ${manifest.uses} stage`);
+  if (manifest) throw new UsageError(`${dir} holds no scores: its stage uses ${manifest.uses}`);
   const job = await readHarborResult(dir);
   if (job) return job;
   throw new UsageError(`${dir} is not a stage's folder or a Harbor job's: it has no manifest.json and no trials`);

@@ -15,13 +15,20 @@ export function tmaxWording(prompts: TmaxPrompts): Wording {
   };
 }
 
+/** As in Python: `trimEnd` would take a byte-order mark too. */
+function rstrip(text: string): string {
+  let end = text.length;
+  while (/\p{White_Space}/u.test(text.charAt(end - 1))) end--;
+  return text.slice(0, end);
+}
+
 /** Trailing space goes before the cut, and lengths are in code points, as in Python. */
 function cut({ head, omitted, tail }: Excerpt, limits: TmaxPrompts['observation']): string {
-  const output = (head + tail).trimEnd();
+  const output = rstrip(head + tail);
   const characters = [...output];
   if (omitted === 0 && characters.length <= limits.max_chars) return output;
   const start = (omitted > 0 ? [...head] : characters).slice(0, limits.head_chars);
-  const end = (omitted > 0 ? [...tail.trimEnd()] : characters).slice(-limits.tail_chars);
+  const end = (omitted > 0 ? [...rstrip(tail)] : characters).slice(-limits.tail_chars);
   return [
     `${limits.too_long_hint}\n`,
     `---- HEAD (${start.length} chars) ----`,
