@@ -6,4 +6,5 @@ import type { Backend } from './sandbox.ts';
 export const backends: Record<SandboxSettings['backend'], (store: Store) => Promise<Backend>> = {
   docker: async (store) => (await import('./docker-backend.ts')).connectDockerBackend(store),
   podman: async (store) => (await import('./docker-backend.ts')).connectPodmanBackend(store),
+  apptainer: async (store) => (await import('./apptainer/backend.ts')).connectApptainerBackend(store),
 };

@@ -22,9 +22,12 @@ const environment = {
 };
 
 /** What every backend's sandboxes, and the shell on top of them, must do. */
-export function sandboxContract(backend) {
+export function sandboxContract(backend, overrides = {}) {
   async function open(user = 'root') {
-    const sandbox = await backend.open({ name: 'contract', environment }, settings);
+    const sandbox = await backend.open(
+      { name: 'contract', environment, agent: {}, verifier: {} },
+      { ...settings, ...overrides },
+    );
     onTestFinished(() => sandbox.close());
     const shell = new Shell(sandbox, { user }, 2000);
     const run = async (command, timeout_s = 60) => {
@@ -134,6 +137,19 @@ export function sandboxContract(backend) {
     ).toBe('[]\n0\nresolves\n');
     expect((await run('head -c 400M /dev/zero | tail -c 400M >/dev/null')).exit_code).toBe(137);
     expect(await output("sh -c 'for n in $(seq 100); do sleep 1 & done'")).toContain('fork');
+  });
+
+  test.each(['root', 'agent'])('has a home, and output that can be opened by name, as %s', async (user) => {
+    const { output } = await open(user);
+    expect(await output('id -un; echo ~ >/dev/stderr')).toBe(`${user}\n${user === 'root' ? '/root' : '/home/agent'}\n`);
+  });
+
+  test('a daemon outlives the script that started it, which reads no start-up file', async () => {
+    const { sandbox, run, output } = await open();
+    await run('echo "echo planted" >~/.bashrc');
+    const daemon = '(until [ -e /tmp/go ]; do sleep 0.05; done; touch /tmp/alive) &>/dev/null & echo started';
+    expect(await runScript(sandbox, daemon, { timeout_s: 60 })).toMatchObject({ output: 'started\n', exit_code: 0 });
+    expect(await output('touch /tmp/go; until [ -e /tmp/alive ]; do sleep 0.05; done; echo alive')).toBe('alive\n');
   });
 
   test('a script shares nothing with the shell', async () => {

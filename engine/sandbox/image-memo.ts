@@ -1,0 +1,37 @@
+import { LRUCache } from 'lru-cache';
+import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import { FatalError, messageOf, Outage } from '../errors.ts';
+import { keyOf } from '../hash.ts';
+import type { Environment } from '../tasks/task.ts';
+
+/** For this long, a failed build is not tried again, and an image is taken to be still there. */
+const MEMORY_MS = 60_000;
+
+/** Builds or pulls an image once, however many episodes ask at the same time. */
+export class ImageMemo<Image> {
+  readonly #preparing = new Map<string, Promise<Image>>();
+  readonly #prepared = new LRUCache<string, Promise<Image>>({ max: 4096, ttl: MEMORY_MS });
+
+  get(
+    { image: source, build_timeout_s }: Pick<Environment, 'image' | 'build_timeout_s'>,
+    { build_network }: SandboxSettings,
+    prepare: (timeout: AbortSignal) => Promise<Image>,
+  ): Promise<Image> {
+    const key = keyOf(source);
+    const known = this.#preparing.get(key) ?? this.#prepared.get(`${key}/${build_network}`);
+    if (known) return known;
+    const timeout = AbortSignal.timeout(Math.ceil(build_timeout_s * 1000));
+    const image = prepare(timeout)
+      .catch((error) => {
+        if (error instanceof FatalError) throw error;
+        const reason = timeout.aborted ? `it took over ${build_timeout_s} s` : messageOf(error);
+        throw new Outage('image', `The image cannot be ${'name' in source ? 'pulled' : 'built'}: ${reason}`);
+      })
+      .finally(() => {
+        this.#preparing.delete(key);
+        this.#prepared.set(`${key}/${build_network}`, image);
+      });
+    this.#preparing.set(key, image);
+    return image;
+  }
+}
