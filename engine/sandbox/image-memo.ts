@@ -2,7 +2,7 @@ import { LRUCache } from 'lru-cache';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { FatalError, messageOf, Outage } from '../errors.ts';
 import { keyOf } from '../hash.ts';
-import type { Environment } from '../tasks/task.ts';
+import type { Task } from '../tasks/task.ts';
 
 /** For this long, a failed build is not tried again, and an image is taken to be still there. */
 const MEMORY_MS = 60_000;
@@ -13,12 +13,12 @@ export class ImageMemo<Image> {
   readonly #prepared = new LRUCache<string, Promise<Image>>({ max: 4096, ttl: MEMORY_MS });
 
   get(
-    { image: source, build_timeout_s }: Pick<Environment, 'image' | 'build_timeout_s'>,
-    { build_network }: SandboxSettings,
+    { environment: { image: source, build_timeout_s }, generation }: Task,
+    { build_network, registry_mirror }: SandboxSettings,
     prepare: (timeout: AbortSignal) => Promise<Image>,
   ): Promise<Image> {
-    const key = keyOf(source);
-    const known = this.#preparing.get(key) ?? this.#prepared.get(`${key}/${build_network}`);
+    const key = keyOf([source, build_network, registry_mirror, generation]);
+    const known = this.#preparing.get(key) ?? this.#prepared.get(key);
     if (known) return known;
     const timeout = AbortSignal.timeout(Math.ceil(build_timeout_s * 1000));
     const image = prepare(timeout)
@@ -29,7 +29,7 @@ export class ImageMemo<Image> {
       })
       .finally(() => {
         this.#preparing.delete(key);
-        this.#prepared.set(`${key}/${build_network}`, image);
+        this.#prepared.set(key, image);
       });
     this.#preparing.set(key, image);
     return image;

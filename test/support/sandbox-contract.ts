@@ -24,10 +24,7 @@ const environment = {
 /** What every backend's sandboxes, and the shell on top of them, must do. */
 export function sandboxContract(backend, overrides = {}) {
   async function open(user = 'root') {
-    const sandbox = await backend.open(
-      { name: 'contract', environment, agent: {}, verifier: {} },
-      { ...settings, ...overrides },
-    );
+    const sandbox = await backend.open({ name: 'contract', environment, steps: [] }, { ...settings, ...overrides });
     onTestFinished(() => sandbox.close());
     const shell = new Shell(sandbox, { user }, 2000);
     const run = async (command, timeout_s = 60) => {

@@ -39,8 +39,8 @@ export async function connectApptainerBackend(store: Store): Promise<Backend> {
             'Ask an administrator, or set sandbox.network to none.',
         );
       }
-      refuseOthers(task.agent.user, task.verifier.user);
-      const image = await memo.get(environment, settings, (timeout) => images.prepare(task, settings, timeout));
+      refuseOthers(...task.steps.flatMap(({ agent, verifier }) => [agent.user, verifier.user]));
+      const image = await memo.get(task, settings, (timeout) => images.prepare(task, settings, timeout));
       refuseOthers(image.config.User);
       return ApptainerSandbox.start(host, {
         name: `tmax-${process.pid}-${randomUUID()}`,

@@ -50,11 +50,15 @@ export class Images {
     this.#store = store;
   }
 
-  async prepare({ name, folder, environment }: Task, settings: SandboxSettings, signal: AbortSignal): Promise<Image> {
+  async prepare(
+    { name, folder, environment, generation }: Task,
+    settings: SandboxSettings,
+    signal: AbortSignal,
+  ): Promise<Image> {
     const { image } = environment;
     if ('context' in image)
       return this.#build(join(folder, environment.folder), `tmax-task:${image.context}`, settings, signal);
-    if (image.name !== (await baseImageName())) return this.#pull(image.name, settings, signal);
+    if (image.name !== (await baseImageName())) return this.#pull(image.name, generation, settings, signal);
     if (!this.#host.hasUsers) throw needsUsers(`The task ${name} uses the base image, which has the user "agent"`);
     return this.#build(packagePath('recipes', 'images', 'base'), image.name, settings, signal);
   }
@@ -69,8 +73,13 @@ export class Images {
   }
 
   /** A tag can move, so a store keeps to the image that it first meant. */
-  async #pull(name: string, settings: SandboxSettings, signal: AbortSignal): Promise<Image> {
-    const ref = `${itemRef('images', keyOf({ name }))}.json`;
+  async #pull(
+    name: string,
+    generation: number | undefined,
+    settings: SandboxSettings,
+    signal: AbortSignal,
+  ): Promise<Image> {
+    const ref = `${itemRef('images', keyOf({ name, generation }))}.json`;
     const pin = await this.#store.find<Omit<Image, 'config'>>(ref);
     const wanted = pin?.repo_digest ?? name;
     const image =

@@ -172,7 +172,11 @@ export class ApptainerSandbox implements Sandbox {
     (await this.spawn([...inWorkdir, ...Entrypoint, ...keepAlive], {})).output.resume();
   }
 
-  async spawn(argv: string[], { user = this.defaultUser, env }: ProcessOptions): Promise<SandboxProcess> {
+  async spawn(
+    argv: string[],
+    { user = this.defaultUser, env, service = 'main' }: ProcessOptions,
+  ): Promise<SandboxProcess> {
+    if (service !== 'main') throw new SandboxDied(`The sandbox has no service "${service}".`);
     const { hasUsers } = this.#host;
     if (!hasUsers && !isRootUser(user)) throw needsUsers(`A task runs commands as "${user}"`);
     const account = this.#accounts.get(user) ?? (await findAccount(this, user));

@@ -15,7 +15,7 @@ const limits = { network: 'task', build_network: 'none', memory_mb: 256, storage
 
 async function open(environment = {}) {
   const defaults = { image: { name: BASE_IMAGE }, build_timeout_s: 600, network: false, env: {} };
-  const asked = { name: 'mine', environment: { ...defaults, ...environment }, agent: {}, verifier: {} };
+  const asked = { name: 'mine', environment: { ...defaults, ...environment }, steps: [] };
   const opened = await backend.open(asked, { ...sandbox, ...limits });
   onTestFinished(() => opened.close());
   const run = (script, options) => runScript(opened, script, { timeout_s: 120, ...options });
@@ -134,7 +134,7 @@ test('a sandbox that is killed from the host is an outage', async () => {
   const sleeping = run('sleep 100').catch((error) => error);
   const keeperBelow = async (parent) => {
     for (const { pid, command } of await childrenOf(parent)) {
-      const found = command.startsWith('bash --norc -c trap') ? pid : await keeperBelow(pid);
+      const found = /^\S*bash --norc -c trap/.test(command) ? pid : await keeperBelow(pid);
       if (found) return found;
     }
   };
@@ -153,7 +153,7 @@ test('a worker that is killed leaves no sandbox and no build', async () => {
     const { home, root, settings, name } = JSON.parse(process.argv[1]);
     const backend = await backends.apptainer(new Store(home));
     const open = (image) => backend.open({
-      folder: root, agent: {}, verifier: {},
+      folder: root, steps: [],
       environment: { folder: 'slow', image, build_timeout_s: 600, network: true, env: {} },
     }, settings);
     await (await open({ name })).spawn(['sleep', '1001'], { user: 'agent' });
