@@ -7,7 +7,12 @@ name: reproduce-tmax-9b
 sandbox: { concurrency: 16 }
 
 models:
-  tmax-9b: { provider: openai, base_url: "http://localhost:8008/v1", model: tmax-9b }
+  tmax-9b:
+    provider: openai
+    base_url: http://localhost:8008/v1
+    model: tmax-9b
+    # TMax's agent stops when a reply of this length no longer fits, where ours would use the room that is left.
+    extra_body: { max_tokens: 16384 }
 
 stages:
   terminal-bench: { uses: import, from: terminal-bench@2.0 }

@@ -25,8 +25,9 @@ async function answering(...answers) {
   await once(server.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => void server.close().closeAllConnections());
   const base_url = `http://127.0.0.1:${server.address().port}/v1`;
-  const model = chatModel({ base_url, model: 'm', request_timeout_s: 60, max_retries: 2 });
-  return { requests, model, conversation: model(undefined, SAMPLING) };
+  const settings = { base_url, model: 'm', request_timeout_s: 60, max_retries: 2 };
+  const model = chatModel(settings);
+  return { requests, settings, model, conversation: model(undefined, SAMPLING) };
 }
 
 test.each([
@@ -56,6 +57,30 @@ test.each([
     message: expect.stringMatching(reason),
   });
   expect(requests).toHaveLength(1);
+});
+
+test('a refusal after the first turn stops the conversation, unless it is about the account', async () => {
+  const secondReply = async (status, message) => {
+    const { conversation } = await answering(ok(), [status, { error: { message } }]);
+    return conversation.reply([...HELLO, (await conversation.reply(HELLO, signal)).message, ...HELLO], signal);
+  };
+  for (const status of [400, 413, 422]) expect(await secondReply(status, 'No.')).toBe('request_refused');
+  await expect(secondReply(400, 'Your credit balance is too low')).rejects.toMatchObject({ name: 'FatalError' });
+});
+
+test('when only the reply limit does not fit, the rest of the context is used, unless extra_body sets it', async () => {
+  const refusal = (output) => [
+    400,
+    { error: { message: `This model's maximum context length is 8 tokens. You requested ${output} output tokens` } },
+  ];
+  const { conversation, requests } = await answering(refusal(10), ok(), refusal(0));
+  expect((await conversation.reply(HELLO, signal)).message.content).toBe('Hi');
+  expect(await conversation.reply(HELLO, signal)).toBe('context_limit');
+  expect(requests.map(({ body }) => body.max_tokens)).toEqual([10, undefined, undefined]);
+
+  const strict = await answering(refusal(10), ok());
+  const model = chatModel({ ...strict.settings, extra_body: { max_tokens: 10 } });
+  expect(await model(undefined, SAMPLING).reply(HELLO, signal)).toBe('context_limit');
 });
 
 test('a failure is retried a bounded number of times, and never becomes a message', async () => {

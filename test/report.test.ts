@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { execa } from 'execa';
 import { expect, test } from 'vitest';
-import { neverStarted } from '../engine/agent/verdict.ts';
+import { neverStarted, verdictOf } from '../engine/agent/verdict.ts';
 import { exists } from '../engine/store/store.ts';
 import { project, readJson } from './support/project.ts';
 import { scoredProject } from './support/scored.ts';
@@ -104,6 +104,21 @@ test.each([
   [false, '/tests/test.sh: line 9: uvx: command not found\n2 failed in 0.1s', ''],
 ])('whether the tests never started is %s for %j after %j', (expected, log, instruction) => {
   expect(neverStarted(log, instruction)).toBe(expected ? log.split('\n').at(-1).trim() : undefined);
+});
+
+test.each([
+  ['verifier_not_started', 'error: Failed to fetch: `https://example.com/simple/pytest/`', '0', ''],
+  ['verifier_not_started', 'Reading package lists...\nE: Unable to locate package curl\n', '', ''],
+  ['verifier_not_started', 'ERROR: No matching distribution found for numpy', '', ''],
+  ['verifier_not_started', 'curl: (6) Could not resolve host: example.com', '', 'Install nginx.'],
+  ['no_reward', 'curl: (6) Could not resolve host: shop.example.com', '', 'Serve shop.example.com.'],
+  ['no_reward', 'curl: (7) Failed to connect to localhost port 80', '', ''],
+  ['no_reward', 'curl: (7) Failed to connect to 127.0.0.1 port 80', '', ''],
+  ['no_reward', 'E: Unable to locate package mine', '', 'Set up a local apt repository.'],
+  ['no_reward', 'E: Unable to locate package curl\nThe answer is wrong.', '', ''],
+  [undefined, 'E: Unable to locate package curl', '0', ''],
+])('the cause is %s for the log %j, the reward %j and the instruction %j', (cause, log, reward_txt, instruction) => {
+  expect(verdictOf({ log, reward_txt, reward_json: '' }, instruction).cause).toBe(cause);
 });
 
 const PUBLISHED = resolve('../shared/data/published-tb2-jobs.tar.xz');

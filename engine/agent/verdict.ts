@@ -38,10 +38,25 @@ export function neverStarted(log: string, instruction = ''): string | undefined 
   return (SCRIPT_UNRUNNABLE.exec(log) ?? (mayBeTheTask ? undefined : RUNNER_MISSING.exec(log)))?.[0].trim();
 }
 
+/** The last words of apt, pip and curl when they cannot fetch something. curl's count only for a host with a domain. */
+const FETCH_FAILED =
+  /^E: (Failed to fetch|Unable to (fetch|locate package|acquire)|Some index files failed|dpkg was interrupted)|^ERROR: No matching distribution found|^curl: \(\d+\) (?:Could not resolve host:|Failed to connect to) (?<host>[\w.-]+\.[a-z]{2,})\b/;
+const ASKS_FOR_ACCESS = /\b(apt|dpkg|pip|dns|proxy)\b/i;
+
+/** Under `set -e`, a verifier that cannot fetch its tools ends there, and writes no reward. */
+function endedOnFetch(log: string, instruction = ''): string | undefined {
+  const lastLine = log.trimEnd().split('\n').at(-1) ?? '';
+  const failure = FETCH_FAILED.exec(lastLine);
+  if (!failure || TESTS_RAN.test(log) || ASKS_FOR_ACCESS.test(instruction)) return undefined;
+  const host = failure.groups?.host;
+  return (host ? instruction.includes(host) : ASKS_FOR_TOOLS.test(instruction)) ? undefined : lastLine;
+}
+
 /** Turns a zero that no test stands behind into an ungraded outcome. */
 export function checkedAgainstLog(outcome: Outcome, log: string, instruction?: string): Outcome {
   if (outcome.kind === 'graded' && outcome.reward > 0) return outcome;
-  const evidence = neverStarted(log, instruction);
+  const wroteNothing = outcome.kind === 'ungraded' && outcome.cause === 'no_reward';
+  const evidence = neverStarted(log, instruction) ?? (wroteNothing ? endedOnFetch(log, instruction) : undefined);
   return evidence ? { kind: 'ungraded', cause: 'verifier_not_started', detail: evidence.slice(0, 500) } : outcome;
 }
 

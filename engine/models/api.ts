@@ -14,9 +14,20 @@ export interface Endpoint {
 /** No server has a status of its own for a full context, and each words it differently. */
 const CONTEXT_FULL =
   /context[ _]?(length|size|window|limit)|maximum (model|input) length|max_model_len|input token.{0,40}exceed|(prompt|input) (is )?too long/i;
-/** Gemini answers a bad key with 400. OpenAI and LiteLLM answer a spent budget with 429, which waiting does not mend. */
-const NO_ACCESS = /API_KEY_INVALID|valid API key|insufficient_quota|budget_exceeded/;
+/** Gemini's bad key and Anthropic's spent credit come as 400. A spent budget elsewhere is a 429 that no wait mends. */
+const NO_ACCESS =
+  /API_KEY_INVALID|valid API key|API key expired|credit balance is too low|insufficient_quota|budget_exceeded/;
 const MAX_WAIT_S = 300;
+
+/** The server will not take what is in this request. */
+export class Refusal extends Outage {}
+
+/** vLLM and SGLang refuse a prompt that fits, if the longest reply allowed would not fit after it. */
+export const blamesReplyLimit = (error: unknown): boolean =>
+  error instanceof APIError &&
+  error.status === 400 &&
+  CONTEXT_FULL.test(error.message) &&
+  /max_(completion_)?tokens|requested [1-9]\d* output tokens|(in|for) the completion/.test(error.message);
 
 class Client extends OpenAI {
   /** The library reads only `{ error }`. Gemini puts that in a list, and SGLang and FastAPI send the fields bare. */
@@ -75,6 +86,7 @@ export class Api {
       if ([401, 402, 403, 404].includes(status) || NO_ACCESS.test(said)) throw new FatalError(message);
       const isRefusal = status >= 400 && status < 500 && ![408, 409, 429].includes(status);
       if (isRefusal && CONTEXT_FULL.test(said)) return undefined;
+      if ([400, 413, 422].includes(status)) throw new Refusal('model', message);
       if (isRefusal || failures >= this.#endpoint.max_retries) throw new Outage('model', message);
       const wait_s = retryAfter(headers) ?? 2 ** failures * (0.5 + Math.random() / 2);
       await sleep(Math.min(wait_s, MAX_WAIT_S) * 1000, undefined, { signal });

@@ -1,6 +1,6 @@
 import type OpenAI from 'openai';
 import type { ServedModel } from '../../schemas/models.ts';
-import { Api } from './api.ts';
+import { Api, blamesReplyLimit, Refusal } from './api.ts';
 import { apiKey } from './api-key.ts';
 import { type AssistantMessage, type Message, type Model, parseObject, toolCall, type Usage } from './model.ts';
 
@@ -19,25 +19,43 @@ export function chatModel(settings: ServedModel): Model {
   return (tools, { temperature, top_p, max_tokens }) => {
     /** By the place of the reply in the conversation. */
     const reasoning = new Map<number, object>();
-    return {
-      async reply(messages, signal) {
+    // Once less room is left than the limit, the end of the context is the limit. `extra_body` can insist on one.
+    let isLimited = true;
+    const request = async (client: OpenAI, messages: readonly Message[], signal: AbortSignal) => {
+      const send = () => {
         const body = {
           model: settings.model,
           messages: messages.map((message, place) => ({ ...resendable(message), ...reasoning.get(place) })),
           tools,
           temperature,
           top_p,
-          [limit]: max_tokens,
+          [limit]: isLimited ? max_tokens : undefined,
           ...settings.extra_body,
         };
-        const answer = await api.call(async (client, signal) => {
-          const { choices, usage } = await client.chat.completions.create(body, { signal });
-          const choice = choices?.[0];
-          // vLLM and gateways report a generation that broke off inside a 200.
-          if (!choice?.message || ['error', 'abort'].includes(choice.finish_reason))
-            throw new Error('its reply holds no finished message');
-          return { sent: choice.message, message: toAssistantMessage(choice.message, messages.length), usage };
-        }, signal);
+        return client.chat.completions.create(body, { signal });
+      };
+      const { choices, usage } = await send().catch((error) => {
+        if (!isLimited || settings.extra_body?.[limit] || !blamesReplyLimit(error)) throw error;
+        isLimited = false;
+        return send();
+      });
+      const choice = choices?.[0];
+      // vLLM and gateways report a generation that broke off inside a 200.
+      if (!choice?.message || ['error', 'abort'].includes(choice.finish_reason))
+        throw new Error('its reply holds no finished message');
+      return { sent: choice.message, message: toAssistantMessage(choice.message, messages.length), usage };
+    };
+
+    return {
+      async reply(messages, signal) {
+        const answer = await api
+          .call((client, signal) => request(client, messages, signal), signal)
+          .catch((error) => {
+            // After the first turn the model's own output may be the cause, and that must not earn it a new attempt.
+            if (error instanceof Refusal && reasoning.size > 0) return 'request_refused' as const;
+            throw error;
+          });
+        if (answer === 'request_refused') return answer;
         if (!answer) return 'context_limit';
         const { sent, message, usage } = answer.value;
         const fields = Object.entries(sent).filter(([field, value]) => value && REASONING_FIELDS.includes(field));

@@ -53,7 +53,7 @@ export interface TokenSequence {
 }
 
 /** Why a model can give no further reply. */
-export type ModelLimit = 'context_limit' | 'cost_limit';
+export type ModelLimit = 'context_limit' | 'cost_limit' | 'request_refused';
 
 export interface Conversation {
   /** `messages` only ever grows. */

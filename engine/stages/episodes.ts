@@ -148,7 +148,10 @@ export class EpisodeSet {
 
   async #play({ ref, task, attempt, copy }: Item, setUp: SetUp, work: WorkContext): Promise<void> {
     const { store, seed, generation } = this.#context;
-    const spec = setUp(await loadTask(store, task), seedOf(seed, generation, task.digest, copy, attempt));
+    const spec = setUp(
+      { ...(await loadTask(store, task)), generation },
+      seedOf(seed, generation, task.digest, copy, attempt),
+    );
     const played = await runEpisode(spec, work.openSandbox, work.signal);
     if ('kind' in played) return work.recordLost(ref, played);
     await store.commit(ref, (folder) =>
