@@ -38,6 +38,15 @@ recipeCommand('plan')
   .action(async (recipe, options) => (await import('./plan.ts')).planCommand(recipe, options));
 
 program
+  .command('sample')
+  .description('print the axes that a generate stage draws, one JSON line per task, with no model call')
+  .argument('<recipe>', 'a path, or a shipped name such as corpus-15k')
+  .option('--stage <name>', 'the stage, if the recipe has several')
+  .option('--count <n>', "how many draws (default: the stage's count)")
+  .option('--set <path=value>', 'change one value of the recipe; may be repeated', collect)
+  .action(async (recipe, options) => (await import('./sample.ts')).sampleCommand(recipe, options));
+
+program
   .command('report')
   .description("show the scores in a stage's folder or a Harbor job's")
   .argument('<dir>')

@@ -17,6 +17,11 @@ export class Random {
     return unsafeUniformIntDistribution(least, greatest, this.#generator);
   }
 
+  /** From 0 up to, but not including, 1. */
+  fraction(): number {
+    return (this.#generator.unsafeNext() >>> 0) / 2 ** 32;
+  }
+
   pick<T>(values: readonly T[]): T {
     return values[this.integer(0, values.length - 1)] as T;
   }
@@ -29,4 +34,25 @@ export class Random {
     }
     return result;
   }
+}
+
+export type Weighted<T> = [value: T, weight: number][];
+
+/** Chooses a value with a chance in proportion to its weight. */
+export function chooser<T>(entries: Weighted<T>): (random: Random) => T {
+  let total = 0;
+  const ends = entries.map(([, weight]) => {
+    total += weight;
+    return total;
+  });
+  return (random) => {
+    const point = random.fraction() * total;
+    let [low, high] = [0, ends.length - 1];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (point < (ends[middle] as number)) high = middle;
+      else low = middle + 1;
+    }
+    return entries[low]?.[0] as T;
+  };
 }

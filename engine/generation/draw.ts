@@ -1,5 +1,4 @@
 import { posix } from 'node:path';
-import { stringify } from 'smol-toml';
 import type { Family, Variable } from '../../schemas/templates.ts';
 import { range } from '../collections.ts';
 import { FatalError } from '../errors.ts';
@@ -7,6 +6,7 @@ import { Random } from '../random.ts';
 import type { TaskFile } from '../tasks/files.ts';
 import { TURN_MARK } from '../tasks/task.ts';
 import { shellQuote, template } from '../text.ts';
+import { layOut } from './layout.ts';
 
 export interface ResolvedFamily extends Family {
   name: string;
@@ -74,29 +74,18 @@ echo $(($? == 0)) >/logs/verifier/reward.txt
 
 /** A Harbor task that names a shared image and carries only its own files, so it needs no build. */
 export function toTaskFiles({ family, instruction, files, solution, verifier }: Draw, image: string): TaskFile[] {
-  const text = (path: string, text: string): TaskFile => ({
-    path,
-    type: 'text',
-    text,
-    executable: path.endsWith('.sh'),
+  const starting = Object.entries(files).map(([path, content]) => [`environment/${path}`, content]);
+  return layOut({
+    metadata: { family },
+    instruction,
+    agent_timeout_s: 600,
+    verifier_timeout_s: 60,
+    memory_mb: 512,
+    environment: { docker_image: image },
+    files: {
+      'tests/test.sh': testScript(verifier),
+      'solution/solve.sh': `${['#!/bin/bash', ...solution].join(TURN_MARK)}\n`,
+      ...(starting.length > 0 ? Object.fromEntries(starting) : { 'environment/': '' }),
+    },
   });
-  const config = {
-    schema_version: '1.4',
-    metadata: { family, sealed_verifier: true },
-    agent: { user: 'agent', timeout_sec: 600 },
-    verifier: { user: 'root', timeout_sec: 60 },
-    environment: { docker_image: image, workdir: '/app', network_mode: 'no-network', memory_mb: 512 },
-  };
-  const starting = Object.entries(files).map(([path, content]): TaskFile => {
-    return path.endsWith('/')
-      ? { path: `environment/${path.slice(0, -1)}`, type: 'folder' }
-      : text(`environment/${path}`, content);
-  });
-  return [
-    text('task.toml', stringify(config)),
-    text('instruction.md', `${instruction.trim()}\n`),
-    text('tests/test.sh', testScript(verifier)),
-    text('solution/solve.sh', `${['#!/bin/bash', ...solution].join(TURN_MARK)}\n`),
-    ...(starting.length > 0 ? starting : [{ path: 'environment', type: 'folder' } as const]),
-  ];
 }

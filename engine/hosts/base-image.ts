@@ -9,8 +9,8 @@ import { buildImage, findImage, follow, pullImage } from '../sandbox/docker-imag
 import { aptInstall, isRoot, mustRun, onPath, run, type Say } from './commands.ts';
 
 const FOLDER = packagePath('recipes', 'images', 'base');
-const DEBIAN = 'debian:12-slim';
-const BOOTSTRAPPED = { repo: 'tmax-debian', tag: '12' };
+const OFFICIAL = { repo: 'debian', tag: '12-slim' };
+const DEBIAN = `${OFFICIAL.repo}:${OFFICIAL.tag}`;
 
 /** The image of tasks made from templates. Its tag is the hash of its definition, so any host can make it. */
 export const baseImageName = async (): Promise<string> =>
@@ -19,18 +19,21 @@ export const baseImageName = async (): Promise<string> =>
 export async function ensureBaseImage(docker: Docker, say?: Say): Promise<Docker.ImageInspectInfo> {
   const tag = await baseImageName();
   const existing = await findImage(docker, tag);
+  if (!existing || say) await ensureDebian(docker, say);
   if (existing) return existing;
   say?.(`Building the base image ${tag}`);
-  await buildImage(docker, { folder: FOLDER, tag, network: 'none', args: { FROM: await debian(docker, say) } });
+  await buildImage(docker, { folder: FOLDER, tag, network: 'none' });
   return docker.getImage(tag).inspect();
 }
 
-/** Debian from the registry, or from Debian's own packages where no registry can be reached. */
-async function debian(docker: Docker, say?: Say): Promise<string> {
-  const bootstrapped = `${BOOTSTRAPPED.repo}:${BOOTSTRAPPED.tag}`;
-  for (const name of [DEBIAN, bootstrapped]) if (await findImage(docker, name)) return name;
+/**
+ * Debian from the registry, or from Debian's own packages where no registry can be reached. It gets the same name
+ * either way, so that the Dockerfile of a generated task builds here as it does anywhere.
+ */
+async function ensureDebian(docker: Docker, say?: Say): Promise<void> {
+  if (await findImage(docker, DEBIAN)) return;
   const failure = await pullImage(docker, DEBIAN).catch(messageOf);
-  if (!failure) return DEBIAN;
+  if (!failure) return;
 
   const canBootstrap = isRoot() && ((await onPath('debootstrap')) || (say && (await aptInstall(['debootstrap'], say))));
   if (!canBootstrap)
@@ -53,9 +56,8 @@ async function debian(docker: Docker, say?: Say): Promise<string> {
       '--exclude=./var/lib/apt/lists/*',
       '.',
     ]);
-    await follow(await docker.importImage(tarball, { ...BOOTSTRAPPED }));
+    await follow(await docker.importImage(tarball, { ...OFFICIAL }));
   } finally {
     await rm(scratch, { recursive: true, force: true });
   }
-  return bootstrapped;
 }

@@ -5,18 +5,27 @@ import { messageOf, UsageError } from '../errors.ts';
 import { Faults, faultLine, type KeyPath } from './faults.ts';
 import { displayPath, findYaml, readYaml, type Source } from './yaml-file.ts';
 
+/** `depth` is the length of the path that a `--set` names. */
+type Layer = Source & { depth?: number };
+
+/** An axis's weights, in a stage or in a mix. They are one distribution, so they are replaced whole. */
+const isAxis = (path: KeyPath) => path.at(-2) === 'axes' && path.length === (path[0] === 'stages' ? 4 : 2);
+
 /** A recipe as the merge of its bases, its own file and its `--set` values, in that order. */
 export class Layers {
   readonly data: unknown;
   readonly #sources: Source[];
 
-  private constructor(sources: Source[]) {
+  private constructor(sources: Layer[]) {
     this.#sources = sources;
-    this.data = sources.reduce<unknown>((merged, source) => merge(merged, source.data), {});
+    this.data = sources.reduce<unknown>((merged, { data, depth = 0 }) => {
+      // `--set` with the path of one weight changes that weight alone.
+      return merge(merged, data, (path) => path.length >= depth && isAxis(path));
+    }, {});
   }
 
-  static async read(reference: string, assignments: string[], folder: string): Promise<Layers> {
-    const files = await readWithBases(await findYaml(reference, folder), []);
+  static async read(reference: string, assignments: string[], folder: string, shelf = ''): Promise<Layers> {
+    const files = await readWithBases(await findYaml(reference, folder, shelf), shelf, []);
     return new Layers([...files, ...assignments.map((assignment) => parseAssignment(assignment, folder))]);
   }
 
@@ -32,12 +41,17 @@ export class Layers {
 }
 
 /** Maps merge, `null` deletes, and anything else replaces. The result shares no map with its inputs. */
-export function merge(base: unknown, overlay: unknown): unknown {
+export function merge(
+  base: unknown,
+  overlay: unknown,
+  isReplaced = (_: KeyPath) => false,
+  path: KeyPath = [],
+): unknown {
   if (!isRecord(overlay)) return overlay;
-  const merged = new Map(Object.entries(isRecord(base) ? base : {}));
+  const merged = new Map(Object.entries(isRecord(base) && !isReplaced(path) ? base : {}));
   for (const [key, value] of Object.entries(overlay)) {
     if (value === null) merged.delete(key);
-    else merged.set(key, merge(merged.get(key), value));
+    else merged.set(key, merge(merged.get(key), value, isReplaced, [...path, key]));
   }
   return Object.fromEntries(merged);
 }
@@ -48,20 +62,20 @@ const valueAt = (data: unknown, path: KeyPath): unknown =>
     data,
   );
 
-async function readWithBases(path: string, heirs: string[]): Promise<Source[]> {
+async function readWithBases(path: string, shelf: string, heirs: string[]): Promise<Source[]> {
   const source = await readYaml(path);
   const base = source.data.extends;
   if (typeof base !== 'string') return [source];
   const fault = (message: string) => new Faults([faultLine(source.locate(['extends']), ['extends'], message)]);
-  const basePath = await findYaml(base, source.folder).catch((error) => Promise.reject(fault(messageOf(error))));
+  const basePath = await findYaml(base, source.folder, shelf).catch((error) => Promise.reject(fault(messageOf(error))));
   const chain = [...heirs, await realpath(path)];
   if (chain.includes(await realpath(basePath))) {
     throw fault(`makes a cycle: ${[...chain, basePath].map(displayPath).join(' → ')}`);
   }
-  return [...(await readWithBases(basePath, chain)), source];
+  return [...(await readWithBases(basePath, shelf, chain)), source];
 }
 
-function parseAssignment(assignment: string, folder: string): Source {
+function parseAssignment(assignment: string, folder: string): Layer {
   const [, path, text] = /^([^=]+)=(.*)$/s.exec(assignment) ?? [];
   if (!path || !text) throw new UsageError(`--set ${assignment}: expected path=value, such as stages.policy.steps=10`);
   if (path === 'extends') throw new UsageError('--set extends: only a recipe file can name its base');
@@ -72,5 +86,5 @@ function parseAssignment(assignment: string, folder: string): Source {
     throw new UsageError(`--set ${path}: the value is not YAML: ${messageOf(error)}`);
   }
   const data = path.split('.').reduceRight((inner, key) => ({ [key]: inner }), value) as Source['data'];
-  return { data, folder, locate: () => '--set' };
+  return { data, folder, locate: () => '--set', depth: path.split('.').length };
 }

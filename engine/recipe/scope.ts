@@ -12,6 +12,7 @@ export type Product = 'tasks' | 'episodes' | 'weights' | 'scores';
 const PRODUCTS: Record<Uses, Product> = {
   generate: 'tasks',
   import: 'tasks',
+  filter: 'tasks',
   solve: 'episodes',
   sft: 'weights',
   rl: 'weights',
@@ -33,19 +34,25 @@ export class Findings {
     this.#lines.push(faultLine(this.layers.locate(path), path, message));
   }
 
+  /** Whether there is a fault at the key, in it or around it. */
+  isFaulty(path: KeyPath): boolean {
+    return this.#faulty.some((faulty) => faulty.every((key, depth) => depth >= path.length || key === path[depth]));
+  }
+
   /**
    * Runs `resolve` with the folder of the file that set the key. If the key is faulty already, or turns out
    * to be, the result is a hole. Callers only store it, and `throwIfAny` stops it from going any further.
    */
   async resolve<T>(path: KeyPath, resolve: (folder: string) => T | Promise<T>): Promise<T> {
     const hole = undefined as T;
-    const overlaps = (faulty: KeyPath) => faulty.every((key, depth) => depth >= path.length || key === path[depth]);
-    if (this.#faulty.some(overlaps)) return hole;
+    if (this.isFaulty(path)) return hole;
     try {
       return await resolve(this.layers.sourceOf(path).folder);
     } catch (error) {
-      if (error instanceof Faults) this.#lines.push(...error.lines);
-      else if (error instanceof UsageError || (error instanceof Error && 'syscall' in error))
+      if (error instanceof Faults) {
+        this.#faulty.push(path);
+        this.#lines.push(...error.lines);
+      } else if (error instanceof UsageError || (error instanceof Error && 'syscall' in error))
         this.add(path, error.message);
       else throw error;
       return hole;
@@ -77,8 +84,22 @@ export class Scope {
     return this.#findings.resolve(['stages', this.#name].concat(key), resolve);
   }
 
-  fault(key: string, message: string): Promise<never> {
+  fault(key: string | KeyPath, message: string): Promise<never> {
     return this.resolve(key, () => Promise.reject(new UsageError(message)));
+  }
+
+  hasFaults(): boolean {
+    return this.#findings.isFaulty(['stages', this.#name]);
+  }
+
+  /** A `solve` stage, and the stage whose tasks it plays. */
+  solved(key: string | KeyPath, name: string): Promise<{ episodes: string; tasks: string }> {
+    return this.resolve(key, () => {
+      const episodes = this.#need(name, 'episodes');
+      const stage = this.#recipe.stages[episodes];
+      if (stage?.uses !== 'solve') throw new UsageError(`"${name}" is not a solve stage`);
+      return { episodes, tasks: this.#need(stage.tasks, 'tasks') };
+    });
   }
 
   stage(key: string | KeyPath, name: string, product: Product): Promise<string> {

@@ -1,5 +1,6 @@
 import type { Uses } from '../../schemas/stages/index.ts';
 import { evaluate } from './evaluate.ts';
+import { filter } from './filter.ts';
 import { generate } from './generate.ts';
 import { importTasks } from './import.ts';
 import { rl } from './rl.ts';
@@ -7,4 +8,4 @@ import { sft } from './sft.ts';
 import { solve } from './solve.ts';
 import type { StageKind } from './stage.ts';
 
-export const stageKinds: Record<Uses, StageKind> = { generate, import: importTasks, solve, sft, rl, evaluate };
+export const stageKinds: Record<Uses, StageKind> = { generate, import: importTasks, filter, solve, sft, rl, evaluate };

@@ -1,6 +1,7 @@
 import type { Static } from '@sinclair/typebox';
 import type { Optimizer as optimizerFields } from './common.ts';
 import { EvaluateStage } from './evaluate.ts';
+import { FilterStage } from './filter.ts';
 import { GenerateStage } from './generate.ts';
 import { ImportStage } from './import.ts';
 import { RlStage } from './rl.ts';
@@ -10,6 +11,7 @@ import { SolveStage } from './solve.ts';
 export const stageSchemas = {
   generate: GenerateStage,
   import: ImportStage,
+  filter: FilterStage,
   solve: SolveStage,
   sft: SftStage,
   rl: RlStage,
