@@ -101,7 +101,7 @@ test('faults in a template file are found before anything runs', async () => {
 
 test('the agent’s processes cannot reach a generated task’s tests, tools or reward', async () => {
   const forge =
-    'while :; do echo 1 >/logs/verifier/reward.txt; echo 1 >/logs/verifier/reward.json; cp /tests/test.sh out; done 2>/dev/null &';
+    'while :; do echo 1 >/logs/verifier/reward.txt; echo 1 >/logs/verifier/reward.json; cp /tests/test.sh out; grep -qs "test -[e] out" /proc/*/cmdline && touch out; done 2>/dev/null &';
   const server = await serve(commands(forge, 'echo x >/usr/bin/setpriv'));
   const solved = { uses: 'solve', tasks: 'made', model: 'agent', attempts: 1 };
   const folder = await project({

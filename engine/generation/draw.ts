@@ -5,7 +5,7 @@ import { FatalError } from '../errors.ts';
 import { Random } from '../random.ts';
 import type { TaskFile } from '../tasks/files.ts';
 import { TURN_MARK } from '../tasks/task.ts';
-import { shellQuote, template } from '../text.ts';
+import { template } from '../text.ts';
 import { layOut } from './layout.ts';
 
 export interface ResolvedFamily extends Family {
@@ -60,15 +60,15 @@ function checkedPath(path: string): string {
 
 /**
  * The check runs as root, out of the agent's reach, and looks at the agent's work with the agent's own rights,
- * so that a link to a file of root's reveals nothing.
+ * so that a link to a file of root's reveals nothing. It is in a file, because anyone can read a process's arguments.
  */
-const testScript = (check: string) => `#!/bin/bash
+const TEST_SCRIPT = `#!/bin/bash
 as_agent() { setpriv --reuid=agent --regid=agent --init-groups -- "$@"; }
 same() { [[ $1 == "$2" ]] || { printf 'expected: %s\\nfound: %s\\n' "$2" "$1"; return 1; }; }
 holds() { local text; as_agent test -f "$1" && text=$(as_agent head -c 1000000 -- "$1") && same "$text" "$2"; }
 export -f as_agent same holds
 
-bash -e -o pipefail -c ${shellQuote(check)}
+bash -e -o pipefail /tests/check.sh
 echo $(($? == 0)) >/logs/verifier/reward.txt
 `;
 
@@ -83,7 +83,8 @@ export function toTaskFiles({ family, instruction, files, solution, verifier }: 
     memory_mb: 512,
     environment: { docker_image: image },
     files: {
-      'tests/test.sh': testScript(verifier),
+      'tests/test.sh': TEST_SCRIPT,
+      'tests/check.sh': verifier,
       'solution/solve.sh': `${['#!/bin/bash', ...solution].join(TURN_MARK)}\n`,
       ...(starting.length > 0 ? Object.fromEntries(starting) : { 'environment/': '' }),
     },

@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { isPass } from '../agent/outcome.ts';
 import { FatalError, Outage } from '../errors.ts';
-import { SandboxDied } from '../sandbox/sandbox.ts';
+import { type Sandbox, SandboxDied, withSandbox } from '../sandbox/sandbox.ts';
 import { runScript } from '../sandbox/script.ts';
 import type { WorkContext } from '../stages/stage.ts';
 import type { Store } from '../store/store.ts';
@@ -120,10 +120,12 @@ export class Inspector {
 
   async #task(draft: Draft): Promise<Task> {
     const task = await this.#load(toTaskFiles(draft, this.#commission));
+    const [step] = task.steps;
+    const timeout_s = Math.min(this.#commission.agent_timeout_s, DRAFT_TIMEOUT_S);
     return {
       ...task,
       environment: { ...task.environment, build_timeout_s: DRAFT_TIMEOUT_S },
-      agent: { ...task.agent, timeout_s: Math.min(this.#commission.agent_timeout_s, DRAFT_TIMEOUT_S) },
+      steps: [{ ...step, agent: { ...step.agent, timeout_s } }],
     };
   }
 
@@ -144,28 +146,22 @@ export class Inspector {
   /** Runs a script in a new sandbox, as the agent would find it. */
   async #probe(task: Task, script: string, flaw: Flaw, user = 'agent'): Promise<Finding> {
     const { openSandbox, signal } = this.#work;
-    const sandbox = await openSandbox(task, signal);
-    const close = () => sandbox.close();
-    signal.addEventListener('abort', close);
-    const run = async (text: string, flaw: Flaw): Promise<Finding> => {
+    const run = async (sandbox: Sandbox, text: string, flaw: Flaw): Promise<Finding> => {
       // On standard input, a script has no length limit, and its secrets are in no process's arguments.
       const options = { user, stdin: Readable.from([text]), timeout_s: PROBE_TIMEOUT_S };
-      const { exit_code, timed_out, output } = await runScript(sandbox, 'eval "$(cat)"', options);
-      const evidence = excerpt(timed_out ? `${output}\nIt ran for over ${PROBE_TIMEOUT_S} s.` : output);
-      return { flaw: exit_code === 0 ? undefined : flaw, evidence };
+      try {
+        const { exit_code, timed_out, output } = await runScript(sandbox, 'eval "$(cat)"', options);
+        const evidence = excerpt(timed_out ? `${output}\nIt ran for over ${PROBE_TIMEOUT_S} s.` : output);
+        return { flaw: exit_code === 0 ? undefined : flaw, evidence };
+      } catch (error) {
+        if (!(error instanceof SandboxDied)) throw error;
+        if (user === 'root') throw new Outage('sandbox', error.message);
+        return { flaw, evidence: error.message };
+      }
     };
-    try {
-      signal.throwIfAborted();
-      const started = task.environment.healthcheck && (await run(START_SERVICES, 'broken_services'));
-      return started?.flaw ? started : await run(script, flaw);
-    } catch (error) {
-      if (!(error instanceof SandboxDied)) throw error;
-      return { flaw, evidence: error.message };
-    } finally {
-      signal.removeEventListener('abort', close);
-      await close();
-      // Cancelling kills the sandbox, and that must not pass for a flaw.
-      signal.throwIfAborted();
-    }
+    return withSandbox(openSandbox(task, signal), signal, async (sandbox) => {
+      const started = task.environment.healthcheck && (await run(sandbox, START_SERVICES, 'broken_services'));
+      return started?.flaw ? started : run(sandbox, script, flaw);
+    });
   }
 }

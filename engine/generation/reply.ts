@@ -15,7 +15,7 @@ export function readBlocks<Name extends string>(reply: string, names: Name[], on
   const text = splitReasoning(reply).answer.replaceAll('\r\n', '\n').replaceAll('\0', '').toWellFormed();
   const blocks: Partial<Record<Name, string>> = {};
   // Prose mentions tags in the middle of a line, so one that starts a line is preferred.
-  const opening = new RegExp(`(^[ \\t]*)?<(${names.join('|')})>`, 'gm');
+  const opening = new RegExp(`(?:(^[ \\t]*)|)<(${names.join('|')})>`, 'gm');
   for (let match = opening.exec(text); match; match = opening.exec(text)) {
     const name = match[2] as Name;
     const startsLine = match[1] !== undefined;

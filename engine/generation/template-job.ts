@@ -8,7 +8,7 @@ import { drawTask, type ResolvedFamily, toTaskFiles } from './draw.ts';
 import { FLAWS, failsUntouched, solutionPasses } from './gates.ts';
 import { gatherSlots, type Slot, slotName, slotWork } from './slots.ts';
 
-const VERSION = 1;
+const VERSION = 2;
 
 /** A draw can be unsound by chance, such as a list that needs no sorting. This many in a row are the family's fault. */
 const DRAWS_PER_TASK = 4;
