@@ -80,7 +80,7 @@ export const ComposeService = Keys({
   sysctls: Pairs,
   cap_add: Words,
   cap_drop: Words,
-  privileged: Type.Unsafe<false>({ enum: [false] }),
+  privileged: Type.Unsafe<false>({ const: false }),
   cpus: Scalar,
   mem_limit: Scalar,
   pids_limit: Scalar,

@@ -34,16 +34,20 @@ export function buildNeeds(text: string, args: Env = {}): BuildNeeds {
     variables[name] = args[name] ?? expand(value);
   }
 
-  const stages = new Set(['', 'scratch', ...dockerfile.getFROMs().map((from) => from.getBuildStage()?.toLowerCase())]);
+  const stages = dockerfile.getFROMs().map((from) => from.getBuildStage()?.toLowerCase());
+  const isImage = (name: string, earlier = stages) =>
+    !/^(scratch|\d*)$/.test(name) && !earlier.includes(name.toLowerCase());
   const instructions = dockerfile.getInstructions().filter((each) => each instanceof ModifiableInstruction);
   const flags = instructions.flatMap((each) => each.getFlags());
   const platformOf = (from: From) => expand(from.getFlags()[0]?.getValue() ?? '') || undefined;
+  const bases = dockerfile
+    .getFROMs()
+    .map((from) => ({ name: expand(from.getImage() ?? ''), platform: platformOf(from) }));
+  const copied = flags.map((flag) => /(?:^|[=,])from=([^,]+)/.exec(`${flag.getName()}=${flag.getValue()}`)?.[1] ?? '');
   const used = [
-    ...dockerfile.getFROMs().map((from) => ({ name: expand(from.getImage() ?? ''), platform: platformOf(from) })),
-    ...flags.map((flag) => ({
-      name: expand(/(?:^|[=,])from=([^,]+)/.exec(`${flag.getName()}=${flag.getValue()}`)?.[1] ?? ''),
-    })),
-  ].filter(({ name }) => !stages.has(name.toLowerCase()) && !/^\d+$/.test(name));
+    ...bases.filter(({ name }, index) => isImage(name, stages.slice(0, index))),
+    ...copied.map(expand).flatMap((name) => (isImage(name) ? { name } : [])),
+  ];
 
   // The parser gives a here-document's lines to its instruction, so one spans more than its continued first line.
   const here_documents = instructions.some(

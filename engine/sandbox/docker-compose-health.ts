@@ -1,13 +1,21 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type Docker from 'dockerode';
 import type { Service } from '../tasks/compose-service.ts';
+import { answer, type DockerHost, getJson } from './docker-host.ts';
 import type { DockerSandbox } from './docker-sandbox.ts';
 
 const fromNanoseconds = (value?: number) => (value ? value / 1e9 : undefined);
 
+type WithCheck = { Healthcheck?: Docker.HealthConfig };
+
+/** Podman tells an image's check only through its own API. */
+export async function imageHealthcheck({ docker, product }: DockerHost, { Id, Config }: Docker.ImageInspectInfo) {
+  const holder = product === 'Podman' ? await answer(getJson(docker, `/v4.0.0/libpod/images/${Id}/json`)) : Config;
+  return (holder as WithCheck).Healthcheck ?? {};
+}
+
 /** The Compose file's check, over the image's, over Docker's defaults. Undefined if there is none. */
-export function healthcheckOf({ healthcheck: given }: Service, image: Docker.ImageInspectInfo) {
-  const inherited: Docker.HealthConfig = (image.Config as { Healthcheck?: Docker.HealthConfig }).Healthcheck ?? {};
+export function healthcheckOf({ healthcheck: given }: Service, inherited: Docker.HealthConfig = {}) {
   const [kind = 'NONE', ...words] = given.test ?? inherited.Test ?? [];
   if (kind === 'NONE') return undefined;
   const interval_s = given.interval_s || fromNanoseconds(inherited.Interval) || 30;

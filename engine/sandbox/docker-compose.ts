@@ -8,12 +8,12 @@ import { archive } from '../tasks/archive.ts';
 import { MAIN, type Project } from '../tasks/compose.ts';
 import type { Service } from '../tasks/compose-service.ts';
 import { serviceOptions } from './docker-compose-containers.ts';
-import { awaitHealthy, healthcheckOf } from './docker-compose-health.ts';
+import { awaitHealthy, healthcheckOf, imageHealthcheck } from './docker-compose-health.ts';
 import { createNetwork } from './docker-compose-networks.ts';
 import type { ContainerSpec } from './docker-container.ts';
-import type { DockerHost } from './docker-host.ts';
+import { answer, type DockerHost, ENGINE_TIMEOUT_S } from './docker-host.ts';
 import { type Labels, PROJECT_LABEL, removeContainer, removeProject } from './docker-leftovers.ts';
-import { DockerSandbox, ENGINE_TIMEOUT_S } from './docker-sandbox.ts';
+import { DockerSandbox } from './docker-sandbox.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
 
 export interface ProjectSpec {
@@ -42,7 +42,7 @@ export class ComposeSandbox implements Sandbox {
   static async start(host: DockerHost, spec: ProjectSpec): Promise<ComposeSandbox> {
     const sandbox = new ComposeSandbox(host, spec);
     try {
-      await allFinished([sandbox.#createNetworks(), sandbox.#createVolumes()]);
+      await answer(allFinished([sandbox.#createNetworks(), sandbox.#createVolumes()]));
       await sandbox.#startServices();
       return sandbox;
     } catch (error) {
@@ -118,13 +118,16 @@ export class ComposeSandbox implements Sandbox {
   /** As `docker compose up --wait`: each starts as soon as its conditions hold, and all must end up healthy. */
   async #startServices(): Promise<void> {
     const { project, timeout_s } = this.#spec;
+    const inherited = await Promise.all(
+      project.services.map(({ name }) => imageHealthcheck(this.#host, this.#given(name).image)),
+    );
     const failure = new AbortController();
     const signal = sharedSignal(failure.signal);
     const failed = new Promise<never>((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
     const progress = new Map<string, Record<Service['depends_on'][number]['condition'], () => Promise<unknown>>>();
     const waiting = new Set(project.services.map(({ name }) => name));
 
-    const all = project.services.map((service) => {
+    const all = project.services.map((service, index) => {
       const { name } = service;
       const watched = <T>(step: Promise<T>) =>
         step.catch(async (error) => {
@@ -133,7 +136,7 @@ export class ComposeSandbox implements Sandbox {
         });
       const conditions = service.depends_on.map((on) => progress.get(on.service)?.[on.condition]());
       const started = watched(Promise.race([Promise.all(conditions), failed]).then(() => this.#startService(service)));
-      const check = healthcheckOf(service, this.#given(name).image);
+      const check = healthcheckOf(service, inherited[index]);
       const healthy = started.then((container) => check && watched(awaitHealthy(container, check, signal)));
       progress.set(name, {
         service_started: () => started,

@@ -50,6 +50,10 @@ export const envList = (env: Env = {}): string[] => Object.entries(env).map(([na
 export const startsWithKeeper = ({ role, entrypoint, image }: ContainerSpec): boolean =>
   role === 'kept' && !(entrypoint ?? image.Config.Entrypoint)?.length;
 
+/** What the agent's processes start with. Given one ulimit, Podman drops all that the user has configured. */
+export const launcher = ({ product }: DockerHost, { role, storage_mb }: ContainerSpec): string[] =>
+  product === 'Podman' && role !== 'sidecar' ? ['bash', '-c', `ulimit -f ${storage_mb * 1024}; exec "$@"`, 'bash'] : [];
+
 /** Asks for the storage driver's quota where there may be one, until the engine says that there is none. */
 export async function createContainer(host: DockerHost, spec: ContainerSpec) {
   const options = containerOptions(spec, host);
@@ -94,7 +98,7 @@ function containerOptions(spec: ContainerSpec, host: DockerHost): Docker.Contain
       PidsLimit: spec.max_processes,
       NanoCpus: spec.cpus && Math.round(Math.min(spec.cpus, host.cpus) * 1e9),
       // One `fallocate` could take the whole disk between two looks of the watchdog.
-      Ulimits: [{ Name: 'fsize', Soft: largestFile, Hard: largestFile }],
+      Ulimits: host.product === 'Docker' ? [{ Name: 'fsize', Soft: largestFile, Hard: largestFile }] : undefined,
       LogConfig: isKept ? { Type: 'none', Config: {} } : { Type: 'json-file', Config: { 'max-size': '1m' } },
       ...spec.options?.HostConfig,
     },

@@ -1,4 +1,8 @@
 import type Docker from 'dockerode';
+import { TIMED_OUT, within } from '../async.ts';
+import { Outage } from '../errors.ts';
+
+export const ENGINE_TIMEOUT_S = 300;
 
 /** A container engine that speaks Docker's API, and what it can do. */
 export interface DockerHost {
@@ -31,3 +35,19 @@ export async function describeHost(docker: Docker): Promise<DockerHost> {
 
 export const isAtLeast = ({ version }: DockerHost, wanted: string): boolean =>
   version.localeCompare(wanted, 'en', { numeric: true }) >= 0;
+
+/** For the few requests that dockerode has no method for. */
+export const getJson = <T>(docker: Docker, path: string, query?: object): Promise<T> =>
+  new Promise((resolve, reject) =>
+    docker.modem.dial({ path: `${path}?`, options: query, method: 'GET', statusCodes: { 200: true } }, (error, body) =>
+      error ? reject(error) : resolve(body as T),
+    ),
+  );
+
+/** An engine that hangs must not hang the episode. */
+export async function answer<T>(request: Promise<T>): Promise<T> {
+  const result = await within(ENGINE_TIMEOUT_S, request);
+  if (result === TIMED_OUT)
+    throw new Outage('sandbox', `The container engine did not answer in ${ENGINE_TIMEOUT_S} s.`);
+  return result;
+}

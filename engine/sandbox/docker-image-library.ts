@@ -5,7 +5,7 @@ import type Docker from 'dockerode';
 import { LRUCache } from 'lru-cache';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { allFinished } from '../async.ts';
-import { ignoring, messageOf, Outage } from '../errors.ts';
+import { FatalError, ignoring, messageOf, Outage } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { baseImageName, ensureBaseImage } from '../hosts/base-image.ts';
 import { itemRef, type Store } from '../store/store.ts';
@@ -51,12 +51,13 @@ export class ImageLibrary {
   }
 
   get(source: ImageSource, task: Task, settings: SandboxSettings): Promise<Image> {
-    const key = keyOf([source, settings.build_network, settings.registry_mirror]);
+    const key = keyOf([source, settings.build_network, settings.registry_mirror, task.generation]);
     const { build_timeout_s } = task.environment;
     const make = async () => {
       const request = { settings, signal: AbortSignal.timeout(Math.ceil(build_timeout_s * 1000)) };
-      const image = 'name' in source ? this.#prebuilt(source, request) : this.#build(source, task, request);
+      const image = 'name' in source ? this.#prebuilt(source, task, request) : this.#build(source, task, request);
       return image.catch((error) => {
+        if (error instanceof FatalError) throw error;
         const reason = request.signal.aborted ? `it took over ${build_timeout_s} s` : messageOf(error);
         throw new Outage('image', `The image cannot be ${'name' in source ? 'pulled' : 'built'}: ${reason}`);
       });
@@ -79,12 +80,15 @@ export class ImageLibrary {
   }
 
   async #build(source: BuildSource & { platform?: string }, task: Task, request: Request): Promise<Image> {
+    const { docker } = this.#host;
+    const { folder, context, dockerfile = 'Dockerfile', args = {}, target, platform } = source;
+    const tag = `tmax-task:${keyOf([folder, context, dockerfile, args, target, platform])}`;
+    return this.#shared(tag, async () => (await findImage(docker, tag)) ?? this.#runBuild(source, tag, task, request));
+  }
+
+  async #runBuild(source: BuildSource & { platform?: string }, tag: string, task: Task, request: Request) {
     const { docker, product, version } = this.#host;
     const { dockerfile = 'Dockerfile', args = {}, target, platform } = source;
-    const tag = `tmax-task:${keyOf([source.folder, source.context, dockerfile, args, target, platform])}`;
-    const built = await findImage(docker, tag);
-    if (built) return built;
-
     const folder = await realpath(join(task.folder, source.folder));
     const path = await realpath(join(folder, dockerfile)).catch(ignoring('ENOENT'));
     if (!path?.startsWith(folder + sep)) throw new Error(`there is no ${source.folder}/${dockerfile}`);
@@ -106,17 +110,36 @@ export class ImageLibrary {
     return docker.getImage(tag).inspect();
   }
 
-  /** A tag can move, so a store keeps to the image that it first meant while that can still be had. */
-  async #prebuilt({ name, platform }: { name: string; platform?: string }, request: Request): Promise<Image> {
-    const ref = `${itemRef('images', keyOf({ name, platform }))}.json`;
+  /** A tag can move, so a store keeps to the image that it first meant: no result mixes two. */
+  async #prebuilt({ name, platform }: { name: string; platform?: string }, task: Task, request: Request) {
+    const { docker } = this.#host;
     if (name === (await baseImageName())) return this.#obtain(name, undefined, request);
-    const pin = await this.#store.find<Pin>(ref);
-    const pinned = pin && (await findImage(this.#host.docker, pin.id));
-    const image = pinned ?? (await this.#obtain(pin?.repo_digest ?? name, platform, request));
-    if (!pin) {
-      const repo_digest = repoDigest(image, name, request.settings.registry_mirror);
-      await this.#store.commitJson(ref, { name, id: image.Id, repo_digest });
+    const digestOf = (image: Image) => repoDigest(image, name, request.settings.registry_mirror);
+    const ref = `${itemRef('images', keyOf({ name, platform, generation: task.generation }))}.json`;
+    if (!(await this.#store.find(ref))) {
+      const image = await this.#obtain(name, platform, request);
+      await this.#store.commitJson(ref, { name, id: image.Id, repo_digest: digestOf(image) });
     }
+    // Read back, as another worker may have been first.
+    const pin = (await this.#store.find<Pin>(ref)) as Pin;
+    const changed = (how: string) =>
+      new FatalError(
+        `The image ${name} is not the one that earlier episodes used: ${how}. Run with --fresh to start over with it.`,
+      );
+
+    const tagged = await findImage(docker, name);
+    if (tagged) {
+      // Engines differ in what they take for an image's id, but not for its digest.
+      if (tagged.Id === pin.id || (pin.repo_digest && digestOf(tagged) === pin.repo_digest)) return tagged;
+      throw changed(`its tag has moved from ${pin.repo_digest ?? pin.id}`);
+    }
+    const image =
+      (await findImage(docker, pin.id)) ??
+      (await this.#obtain(pin.repo_digest ?? name, platform, request).catch((error) => {
+        const mayPass = request.signal.aborted || PASSING_FAULT.test(messageOf(error));
+        throw mayPass ? error : changed(`that one cannot be had (${messageOf(error)})`);
+      }));
+    if (!pin.repo_digest && image.Id !== pin.id) throw changed('that one is gone');
     return image;
   }
 

@@ -6,16 +6,16 @@ import dockerignore from '@balena/dockerignore';
 import Docker from 'dockerode';
 import { ignoring, messageOf } from '../errors.ts';
 import { archive } from '../tasks/archive.ts';
+import { answer } from './docker-host.ts';
 import { credentialsFor } from './registry.ts';
 
 const LOG_TAIL_CHARS = 2000;
 const TRACE_TAIL_LINES = 50;
 
 export const findImage = (docker: Docker, name: string): Promise<Docker.ImageInspectInfo | undefined> =>
-  docker
-    .getImage(name)
-    .inspect()
-    .catch((error) => (error.statusCode === 404 ? undefined : Promise.reject(error)));
+  answer(docker.getImage(name).inspect()).catch((error) =>
+    error.statusCode === 404 ? undefined : Promise.reject(error),
+  );
 
 export async function pullImage(
   docker: Docker,
@@ -32,7 +32,12 @@ export async function pullImage(
   try {
     await follow(await docker.pull(reference, { ...(platform && { platform }), authconfig, abortSignal: signal }));
   } catch (error) {
-    throw new Error(messageOf(error).trim() + loginFault);
+    // The engine's own status is 500 for nearly any answer of the registry's.
+    throw new Error(
+      messageOf(error)
+        .replace(/^\(HTTP code \d+\).*? - /, '')
+        .trim() + loginFault,
+    );
   }
 }
 
@@ -85,10 +90,12 @@ export async function follow(progress: NodeJS.ReadableStream): Promise<void> {
   }
 }
 
-/** BuildKit's log is protobuf, which dockerode can read. */
-const decodeTrace = (lines: string[]) =>
-  new Promise<string>((resolve) =>
-    (Docker.prototype as unknown as Docker['modem']).followProgress(Readable.from(lines), (_, events) =>
-      resolve((events ?? []).map(({ stream = '' }) => stream).join('')),
-    ),
+/** BuildKit's log is protobuf. dockerode reads that, but leaves what the steps printed in base64. */
+async function decodeTrace(lines: string[]): Promise<string> {
+  const { followProgress } = Docker.prototype as unknown as Docker['modem'];
+  const events = await new Promise<{ stream?: string }[]>((resolve) =>
+    followProgress(Readable.from(lines), (_, all) => resolve(all ?? [])),
   );
+  const decode = (text = '') => (/^[\w+/=]+\n$/.test(text) ? Buffer.from(text, 'base64').toString() : text);
+  return events.map(({ stream }) => decode(stream)).join('');
+}

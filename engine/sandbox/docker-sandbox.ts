@@ -10,17 +10,17 @@ import {
   createContainer,
   envList,
   LEASE_EXPIRED,
+  launcher,
   MAKE_LOG_FOLDERS,
   startsWithKeeper,
 } from './docker-container.ts';
-import type { DockerHost } from './docker-host.ts';
+import { answer, type DockerHost, ENGINE_TIMEOUT_S } from './docker-host.ts';
 import { removeContainer } from './docker-leftovers.ts';
 import { OutputWindow } from './output-window.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
 import { TIMEOUT_EXIT_CODE } from './script.ts';
 
 const LEASE_RENEWAL_MS = 60_000;
-export const ENGINE_TIMEOUT_S = 300;
 const LOG_TAIL_CHARS = 1000;
 
 /** One container: a whole sandbox, or one service of a Compose task. */
@@ -36,15 +36,17 @@ export class DockerSandbox implements Sandbox {
   lastStatus?: number;
   readonly #docker: Docker;
   readonly #container: Docker.Container;
+  readonly #launcher: string[];
   readonly #streams = new Set<Duplex>();
   #renewal?: NodeJS.Timeout;
   /** Rejects if the engine goes away before the container ends. */
   #exit?: Promise<{ StatusCode: number }>;
   #closing?: Promise<void>;
 
-  private constructor(docker: Docker, container: Docker.Container, spec: ContainerSpec, hasQuota: boolean) {
+  private constructor(host: DockerHost, container: Docker.Container, spec: ContainerSpec, hasQuota: boolean) {
     const { Id, Config } = spec.image;
-    this.#docker = docker;
+    this.#docker = host.docker;
+    this.#launcher = launcher(host, spec);
     this.#container = container;
     this.image = Id;
     this.workdir = spec.workdir ?? (Config.WorkingDir || '/');
@@ -53,10 +55,10 @@ export class DockerSandbox implements Sandbox {
   }
 
   static async start(host: DockerHost, spec: ContainerSpec): Promise<DockerSandbox> {
-    const { container, hasQuota } = await createContainer(host, spec);
-    const sandbox = new DockerSandbox(host.docker, container, spec, hasQuota);
+    const { container, hasQuota } = await answer(createContainer(host, spec));
+    const sandbox = new DockerSandbox(host, container, spec, hasQuota);
     try {
-      await spec.beforeStart?.(container);
+      await answer(Promise.resolve(spec.beforeStart?.(container)));
       await sandbox.#boot(spec);
       return sandbox;
     } catch (error) {
@@ -75,7 +77,7 @@ export class DockerSandbox implements Sandbox {
 
   async #boot(spec: ContainerSpec): Promise<void> {
     const keeper = spec.role === 'kept' ? await this.#lease() : undefined;
-    await this.#answer(this.#container.start());
+    await answer(this.#container.start());
     this.#exit = this.#container.wait();
     this.#exit.then(
       ({ StatusCode }) => {
@@ -83,14 +85,14 @@ export class DockerSandbox implements Sandbox {
       },
       () => {},
     );
-    if (startsWithKeeper(spec)) await this.#answer(Promise.race([keeper?.ready, this.#exit]));
+    if (startsWithKeeper(spec)) await answer(Promise.race([keeper?.ready, this.#exit]));
     // An entrypoint need not ever reach the keeper, so it is not waited for, as in Harbor.
     else if (spec.role === 'own_command' || (spec.role === 'kept' && this.defaultUser))
       await this.run(['bash', '-c', MAKE_LOG_FOLDERS], ENGINE_TIMEOUT_S, 'root');
   }
 
   async #lease(): Promise<{ ready: Promise<unknown> }> {
-    const attached = await this.#container.attach({ hijack: true, stream: true, stdin: true, stdout: true });
+    const attached = await answer(this.#container.attach({ hijack: true, stream: true, stdin: true, stdout: true }));
     const lease = this.#track(attached as Duplex);
     lease.write('\n');
     this.#renewal = setInterval(() => lease.write('\n'), LEASE_RENEWAL_MS);
@@ -104,7 +106,7 @@ export class DockerSandbox implements Sandbox {
   /** The end of what a sidecar printed. */
   async logTail(): Promise<string> {
     const request = this.#container.logs({ stdout: true, stderr: true, tail: 20 });
-    const frames = await this.#answer(request).catch(() => '');
+    const frames = await answer(request).catch(() => '');
     const text = new PassThrough();
     const source = Readable.from([Buffer.from(frames)]).once('end', () => text.end());
     this.#docker.modem.demuxStream(source, text, text);
@@ -123,12 +125,12 @@ export class DockerSandbox implements Sandbox {
 
   async spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess> {
     if ((options.service ?? MAIN) !== MAIN) throw new SandboxDied(`The task has no service "${options.service}".`);
-    return this.#exec(argv, options, '/');
+    return this.#exec([...this.#launcher, ...argv], options, '/');
   }
 
   async #exec(argv: string[], { user, env }: ProcessOptions, workdir: string): Promise<SandboxProcess> {
     try {
-      const exec = await this.#answer(
+      const exec = await answer(
         this.#container.exec({
           Cmd: argv,
           // By number, in case the image has no /etc/passwd.
@@ -140,7 +142,7 @@ export class DockerSandbox implements Sandbox {
           AttachStderr: true,
         }),
       );
-      const stdin = this.#track(await this.#answer(exec.start({ hijack: true, stdin: true })));
+      const stdin = this.#track(await answer(exec.start({ hijack: true, stdin: true })));
       const output = new PassThrough();
       this.#docker.modem.demuxStream(stdin, output, output);
       stdin.once('end', () => stdin.destroy()).once('close', () => output.end());
@@ -154,7 +156,7 @@ export class DockerSandbox implements Sandbox {
     try {
       // The stream can end a moment before the engine records the exit.
       for (let waitMs = 2; waitMs < 10_000; waitMs *= 2) {
-        const { Running, ExitCode } = await this.#answer(exec.inspect());
+        const { Running, ExitCode } = await answer(exec.inspect());
         if (!Running && ExitCode !== null) {
           // A process that was killed may have gone down with its container, or with the engine.
           if (ExitCode > 128) await this.#checkRunning();
@@ -170,8 +172,7 @@ export class DockerSandbox implements Sandbox {
 
   async #checkRunning(): Promise<void> {
     const stopped = (await within(0.05, Promise.resolve(this.#exit))) !== TIMED_OUT;
-    if (stopped || !(await this.#answer(this.#container.inspect())).State.Running)
-      throw new Error('The container stopped.');
+    if (stopped || !(await answer(this.#container.inspect())).State.Running) throw new Error('The container stopped.');
   }
 
   /** Tells the failure of the engine from that of the container, by evidence from outside the sandbox alone. */
@@ -180,7 +181,7 @@ export class DockerSandbox implements Sandbox {
     if (error instanceof Outage) return error;
     try {
       const exit = await within(5, Promise.resolve(this.#exit));
-      await this.#answer(this.#docker.ping());
+      await answer(this.#docker.ping());
       if (exit === TIMED_OUT)
         return new Outage('sandbox', `The container engine failed a request: ${messageOf(error)}`);
       if (exit?.StatusCode === LEASE_EXPIRED)
@@ -189,13 +190,6 @@ export class DockerSandbox implements Sandbox {
     } catch (failure) {
       return new Outage('sandbox', `The container engine does not answer: ${messageOf(failure)}`);
     }
-  }
-
-  async #answer<T>(request: Promise<T>): Promise<T> {
-    const answer = await within(ENGINE_TIMEOUT_S, request);
-    if (answer === TIMED_OUT)
-      throw new Outage('sandbox', `The container engine did not answer in ${ENGINE_TIMEOUT_S} s.`);
-    return answer;
   }
 
   #track(stream: Duplex): Duplex {

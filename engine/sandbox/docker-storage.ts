@@ -1,6 +1,7 @@
 import type Docker from 'dockerode';
 import pLimit from 'p-limit';
 import { sum } from '../collections.ts';
+import { answer, getJson } from './docker-host.ts';
 
 export const MIB = 1024 * 1024;
 
@@ -33,7 +34,9 @@ export class StorageWatchdog {
     const wait_s = Math.min(Math.max((limit_mb * MIB - used) / FAST_DISK_BYTES_PER_S, MIN_WAIT_S), MAX_WAIT_S);
     const look = async () => {
       // If the engine is failing, the episode finds that out for itself.
-      const now = await this.#walk(() => (sandbox.isClosed ? 0 : this.#measure(sandbox.containers))).catch(() => used);
+      const now = await this.#walk(() => (sandbox.isClosed ? 0 : answer(this.#measure(sandbox.containers)))).catch(
+        () => used,
+      );
       if (sandbox.isClosed) return;
       if (now > limit_mb * MIB) sandbox.destroy(`The sandbox wrote more than its storage limit of ${limit_mb} MB.`);
       else this.watch(sandbox, limit_mb, now);
@@ -52,12 +55,9 @@ export class StorageWatchdog {
 
   /** The engine gives the sizes of all volumes or none, so sandboxes that ask together share one answer. */
   #allVolumeSizes(): Promise<Map<string, number>> {
-    this.#volumeSizes ??= new Promise<{ Volumes?: Docker.VolumeInspectInfo[] }>((resolve, reject) =>
-      this.#docker.modem.dial(
-        { path: '/system/df?', method: 'GET', options: { type: 'volume' }, statusCodes: { 200: true } },
-        (error, usage) => (error ? reject(error) : resolve(usage ?? {})),
-      ),
-    )
+    this.#volumeSizes ??= getJson<{ Volumes?: Docker.VolumeInspectInfo[] }>(this.#docker, '/system/df', {
+      type: 'volume',
+    })
       .then(({ Volumes }) => new Map(Volumes?.map(({ Name, UsageData }) => [Name, UsageData?.Size ?? 0])))
       .finally(() => {
         this.#volumeSizes = undefined;

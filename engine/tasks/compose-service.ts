@@ -130,7 +130,8 @@ function defineHealthcheck(given: ComposeService['healthcheck'] = {}) {
 
 function defineMount(given: NonNullable<ComposeService['volumes']>[number], place: string, context: Context): Mount {
   const { type, source, target = '', read_only = false } = typeof given === 'string' ? parseMount(given) : given;
-  if (!target.startsWith('/')) throw new UsageError(`the mount point "${target}" is not an absolute path`);
+  if (!/^\/[^:]*$/.test(target))
+    throw new UsageError(`the mount point "${target}" is not an absolute path without ":"`);
   const at = { target: posix.resolve(target), read_only };
   if (type === 'tmpfs') return { ...at, type, options: '' };
   if (source === undefined) return { ...at, type: 'volume', volume: place };

@@ -88,7 +88,7 @@ function at<T>(place: string, action: () => T): T {
 function checked(data: unknown): ComposeFile {
   const faults = violations(ComposeFile, data).map(({ path, message }) => {
     // A key that is not ours is most often Compose's own, and no misspelling.
-    return `${path.join('.')} ${/^unknown key|is not accepted/.test(message) ? 'is not supported' : message}`;
+    return `${path.join('.')} ${/^unknown key|is not accepted|^must be equal/.test(message) ? 'is not supported' : message}`;
   });
   if (faults.length > 0) throw new UsageError(faults.join('; '));
   return data as ComposeFile;

@@ -30,12 +30,16 @@ export const composed = (compose, files = {}) => ({ 'environment/docker-compose.
 export const sidecar = (script, more = {}) => ({ image: BASE_IMAGE, command: ['bash', '-c', script], ...more });
 
 /** A backend of its own on `docker`. When the test ends, it must have left nothing there. */
-export async function sandboxes(docker) {
+export async function sandboxes(docker, { mayLeave = false } = {}) {
   const folder = await project();
   const store = new Store(folder.home);
-  const backend = await DockerBackend.connect(docker, store);
+  let backend: DockerBackend;
+  const reconnect = async () => {
+    backend = await DockerBackend.connect(docker, store);
+  };
+  await reconnect();
   const left = async () => Object.values(await findLabelled(docker, `tmax.store=${await store.open()}`)).flat();
-  onTestFinished(async () => expect(await left()).toEqual([]));
+  if (!mayLeave) onTestFinished(async () => expect(await left()).toEqual([]));
   let count = 0;
   const define = async (files) => {
     const name = `task-${++count}`;
@@ -49,7 +53,14 @@ export async function sandboxes(docker) {
     const run = (script, service?) => runScript(sandbox, script, { service, timeout_s: 60 });
     return { sandbox, run, output: async (script, service?) => (await run(script, service)).output };
   };
-  return { folder, left, define, start, open: async (files, settings?) => start(await define(files), settings) };
+  return {
+    folder,
+    left,
+    reconnect,
+    define,
+    start,
+    open: async (files, settings?) => start(await define(files), settings),
+  };
 }
 
 /** Answers each connection to port 8000 with `reply`. Perl is the only server that the base image has. */
@@ -102,7 +113,11 @@ export function composeChecks(docker) {
   test('main may have a command and a user of its own, and lend its network', async () => {
     const { open } = await sandboxes(docker);
     const main = { user: 'agent', working_dir: '/tmp', command: `sh -c 'echo ran >here; exec sleep 999'` };
-    const near = sidecar(server('near'), { network_mode: 'service:main', healthcheck: LISTENS });
+    const near = sidecar(server('near'), {
+      network_mode: 'service:main',
+      working_dir: '/not/in/image',
+      healthcheck: LISTENS,
+    });
     const { sandbox, output } = await open(composed({ services: { main, near } }));
     expect(sandbox.workdir).toBe('/tmp');
     expect(await output('whoami; cat /tmp/here; touch /logs/agent/x; cat </dev/tcp/localhost/8000')).toBe(
@@ -175,7 +190,7 @@ export function recipeChecks(docker, backend, env = {}) {
 
   test('what a killed run leaves is gone after the next connection', async () => {
     const services = { db: sidecar('sleep 999', { volumes: ['/data'] }) };
-    const { folder, left } = await sandboxes(docker);
+    const { folder, left, reconnect } = await sandboxes(docker);
     await folder.write({ ...recipe(), ...solved('waits', 'sleep 999', { files: composed({ services }) }) });
     const run = execa('node', [MAIN, 'run', 'recipe.yaml'], {
       cwd: folder.root,
@@ -185,11 +200,12 @@ export function recipeChecks(docker, backend, env = {}) {
     onTestFinished(() => void run.kill('SIGKILL'));
     const running = async () => (await left()).filter(({ State }) => State === 'running').length;
     await eventually(running).toBe(2);
-    await DockerBackend.connect(docker, new Store(folder.home));
+    await reconnect();
     expect(await running(), "a living worker's are left alone").toBe(2);
     run.kill('SIGKILL');
     await run;
-    await DockerBackend.connect(docker, new Store(folder.home));
+    await eventually(running).toBe(1);
+    await reconnect();
     expect(await left()).toEqual([]);
   });
 }
