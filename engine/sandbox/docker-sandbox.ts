@@ -157,6 +157,8 @@ export class DockerSandbox implements Sandbox {
       // The stream can end a moment before the engine records the exit.
       for (let waitMs = 2; waitMs < 10_000; waitMs *= 2) {
         const { Running, ExitCode } = await answer(exec.inspect());
+        // For a moment after `destroy`, the engine still takes the container to be running.
+        if (this.death) throw new SandboxDied(this.death);
         if (!Running && ExitCode !== null) {
           // A process that was killed may have gone down with its container, or with the engine.
           if (ExitCode > 128) await this.#checkRunning();
