@@ -3,7 +3,10 @@ import { Choice, Count, Strict, Text, VariableName } from './fields.ts';
 
 export const SandboxSettings = Strict(
   {
-    backend: Choice(['docker', 'podman', 'apptainer'], { default: 'docker', description: 'What runs the sandboxes.' }),
+    backend: Choice(['docker', 'podman', 'apptainer', 'daytona'], {
+      default: 'docker',
+      description: 'What runs the sandboxes.',
+    }),
     concurrency: Count('Sandboxes open at once.', 16, 16_384),
     network: Choice(['task', 'none'], {
       default: 'task',

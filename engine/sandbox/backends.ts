@@ -7,4 +7,5 @@ export const backends: Record<SandboxSettings['backend'], (store: Store) => Prom
   docker: async (store) => (await import('./docker-backend.ts')).connectDockerBackend(store),
   podman: async (store) => (await import('./docker-backend.ts')).connectPodmanBackend(store),
   apptainer: async (store) => (await import('./apptainer/backend.ts')).connectApptainerBackend(store),
+  daytona: async (store) => (await import('./daytona/backend.ts')).connectDaytonaBackend(store),
 };

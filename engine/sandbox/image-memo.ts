@@ -16,8 +16,9 @@ export class ImageMemo<Image> {
     { environment: { image: source, build_timeout_s }, generation }: Task,
     { build_network, registry_mirror }: SandboxSettings,
     prepare: (timeout: AbortSignal) => Promise<Image>,
+    variant?: object,
   ): Promise<Image> {
-    const key = keyOf([source, build_network, registry_mirror, generation]);
+    const key = keyOf([source, build_network, registry_mirror, generation, variant]);
     const known = this.#preparing.get(key) ?? this.#prepared.get(key);
     if (known) return known;
     const timeout = AbortSignal.timeout(Math.ceil(build_timeout_s * 1000));

@@ -21,8 +21,8 @@ const environment = {
   env: { FROM_TASK: 'yes' },
 };
 
-/** What every backend's sandboxes, and the shell on top of them, must do. */
-export function sandboxContract(backend, overrides = {}) {
+/** What every backend's sandboxes, and the shell on top of them, must do. The last argument declares what a service cannot. */
+export function sandboxContract(backend, overrides = {}, { least_memory_mb = 0, limits_processes = true } = {}) {
   async function open(user = 'root') {
     const sandbox = await backend.open({ name: 'contract', environment, steps: [] }, { ...settings, ...overrides });
     onTestFinished(() => sandbox.close());
@@ -132,8 +132,9 @@ export function sandboxContract(backend, overrides = {}) {
         'echo "[$HOST_ONLY]"; ls /sys/class/net | grep -c eth; getent hosts localhost >/dev/null && echo resolves',
       ),
     ).toBe('[]\n0\nresolves\n');
-    expect((await run('head -c 400M /dev/zero | tail -c 400M >/dev/null')).exit_code).toBe(137);
-    expect(await output("sh -c 'for n in $(seq 100); do sleep 1 & done'")).toContain('fork');
+    const size = `${400 + least_memory_mb}M`;
+    expect((await run(`head -c ${size} /dev/zero | tail -c ${size} >/dev/null`)).exit_code).toBe(137);
+    if (limits_processes) expect(await output("sh -c 'for n in $(seq 100); do sleep 1 & done'")).toContain('fork');
   });
 
   test.each(['root', 'agent'])('has a home, and output that can be opened by name, as %s', async (user) => {

@@ -7,6 +7,7 @@ import { Outage } from '../../errors.ts';
 import type { Env } from '../../tasks/task.ts';
 import { shellQuote } from '../../text.ts';
 import { type Account, findAccount, isRootUser } from '../accounts.ts';
+import { packed, WITH_VARIABLES } from '../exports.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from '../sandbox.ts';
 import { runScript } from '../script.ts';
 import { bash, type Host, needsUsers } from './host.ts';
@@ -62,9 +63,6 @@ const WITHOUT_FILES = 'for fd in /proc/self/fd/*; do fd=${fd##*/}; ((fd < 3)) ||
 
 /** Node gives a child sockets. /dev/stdout cannot be opened on one, and bash that reads from one runs ~/.bashrc. */
 const THROUGH_PIPES = 'exec < <(exec cat 2>/dev/null); exec > >(exec cat) 2>&1; chmod 666 /dev/stdout; exec "$@"';
-
-/** The task's variables take effect only inside: on the way there, LD_PRELOAD would run its code on the host. */
-const WITH_VARIABLES = 'eval "unset TMAX_VARIABLES; export $TMAX_VARIABLES"; exec "$@"';
 
 const FURNISH = `chmod 755 / && mkdir -p /logs/{agent,artifacts,verifier} && chmod 777 /logs/{agent,artifacts} &&
   rm -f /etc/hosts && printf '127.0.0.1 localhost sandbox\\n::1 localhost\\n' >/etc/hosts || exit
@@ -192,9 +190,7 @@ export class ApptainerSandbox implements Sandbox {
       ...['--mount', '--net', '--ipc', '--uts', '--root', '--wd', `--setuid=${account.uid}`],
       ...['/bin/sh', '-c', WITH_VARIABLES, 'sh', ...argv],
     ];
-    const { child, pid, exit } = this.#launch(bash(THROUGH_PIPES, ...command), {
-      TMAX_VARIABLES: this.#variables(account, env),
-    });
+    const { child, pid, exit } = this.#launch(bash(THROUGH_PIPES, ...command), this.#variables(account, env));
     this.#commands.add(pid);
     const output = child.stdout.pipe(new PassThrough(), { end: false });
     const drained = new Promise((resolve) => child.stdout.once('close', resolve));
@@ -219,13 +215,10 @@ export class ApptainerSandbox implements Sandbox {
     return code;
   }
 
-  #variables({ home }: Account, env: Env = {}): string {
+  #variables({ home }: Account, env: Env = {}): Env {
     const fromImage = (this.#spec.image.config.Env ?? []).map((entry) => entry.split(/=(.*)/s, 2));
     const all = { PATH: DEFAULT_PATH, HOME: home, HOSTNAME: 'sandbox', ...Object.fromEntries(fromImage) };
-    return Object.entries({ ...all, ...this.#spec.env, ...env })
-      .filter(([name]) => /^[a-z_]\w*$/i.test(name))
-      .map(([name, value]) => shellQuote(`${name}=${value}`))
-      .join(' ');
+    return packed({ ...all, ...this.#spec.env, ...env });
   }
 
   #watchDisk(layer: string): void {
