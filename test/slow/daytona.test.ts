@@ -41,7 +41,8 @@ test('tmax run builds a Dockerfile once, and grades it as its own user with what
   const before = server.created.length;
   const files = {
     'task.toml': '[environment]\ncpus = 2\nmemory_mb = 1500\nallow_internet = false',
-    'environment/Dockerfile': `FROM ${BASE_IMAGE}\nADD part /part\nUSER agent`,
+    'environment/Dockerfile':
+      'FROM debian:12-slim\nRUN useradd agent && install -do agent /app\nADD part /part\nWORKDIR /app\nUSER agent',
     'environment/part': '42',
     'solution/solve.sh': '#!/bin/bash\ncat /part >answer\n',
   };
@@ -54,7 +55,7 @@ test('tmax run builds a Dockerfile once, and grades it as its own user with what
 });
 
 test('a build that fails is lost with its reason, and a bad key fails the run', async () => {
-  const files = { 'task.toml': '', 'environment/Dockerfile': `FROM ${BASE_IMAGE}\nRUN echo out of $((6 * 7)); false` };
+  const files = { 'task.toml': '', 'environment/Dockerfile': 'FROM debian:12-slim\nRUN echo out of $((6 * 7)); false' };
   const folder = await solvedBy('nop', task('broken', { files }));
   const [{ outcome }] = await folder.episodes((await folder.run()).stages.solved);
   expect(outcome).toMatchObject({ kind: 'lost', cause: 'image', detail: expect.stringContaining('out of 42') });

@@ -40,7 +40,8 @@ export async function daytonaServer() {
 
   async function describe(sandbox) {
     const { State } = await docker.getContainer(sandbox.id).inspect();
-    return { ...sandbox, state: State.Running ? 'started' : 'stopped' };
+    const state = State.Running ? 'started' : 'stopped';
+    return { ...sandbox, state, desiredState: state };
   }
 
   const routes = {
@@ -71,7 +72,7 @@ export async function daytonaServer() {
         HostConfig: { NetworkMode: 'none', Memory: memory * 2 ** 30, MemorySwap: memory * 2 ** 30 },
       });
       await container.start();
-      const sandbox = { ...body, id: container.id, desiredState: 'started', toolboxProxyUrl: `${self.url}/toolbox` };
+      const sandbox = { ...body, id: container.id, toolboxProxyUrl: `${self.url}/toolbox` };
       sandboxes.set(sandbox.id, sandbox);
       return describe(sandbox);
     },

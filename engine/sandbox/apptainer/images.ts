@@ -1,4 +1,4 @@
-import { writeFile } from 'node:fs/promises';
+import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { execa } from 'execa';
 import { stringify } from 'smol-toml';
@@ -10,6 +10,7 @@ import { packagePath } from '../../paths.ts';
 import { itemRef, type Store } from '../../store/store.ts';
 import type { Task } from '../../tasks/task.ts';
 import { shellQuote } from '../../text.ts';
+import { buildNeeds } from '../docker-build-needs.ts';
 import { bash, type Host, needsUsers } from './host.ts';
 
 const LOG_TAIL_CHARS = 2000;
@@ -50,17 +51,28 @@ export class Images {
     this.#store = store;
   }
 
-  async prepare(
-    { name, folder, environment, generation }: Task,
-    settings: SandboxSettings,
-    signal: AbortSignal,
-  ): Promise<Image> {
-    const { image } = environment;
-    if ('context' in image)
-      return this.#build(join(folder, environment.folder), `tmax-task:${image.context}`, settings, signal);
-    if (image.name !== (await baseImageName())) return this.#pull(image.name, generation, settings, signal);
-    if (!this.#host.hasUsers) throw needsUsers(`The task ${name} uses the base image, which has the user "agent"`);
-    return this.#build(packagePath('recipes', 'images', 'base'), image.name, settings, signal);
+  async prepare(task: Task, settings: SandboxSettings, signal: AbortSignal): Promise<Image> {
+    const { image, folder } = task.environment;
+    const baseName = await baseImageName();
+    const base = () => {
+      if (!this.#host.hasUsers)
+        throw needsUsers(`The task ${task.name} uses the base image, which has the user "agent"`);
+      return this.#build(
+        packagePath('recipes', 'images', 'base'),
+        baseName,
+        { ...settings, build_network: 'none' },
+        signal,
+      );
+    };
+    if ('name' in image)
+      return image.name === baseName ? base() : this.#pull(image.name, task.generation, settings, signal);
+
+    const context = join(task.folder, folder);
+    const needs = buildNeeds(await readFile(join(context, 'Dockerfile'), 'utf8'));
+    if (needs.host_network && settings.build_network !== 'host')
+      throw new Error('the Dockerfile has RUN --network=host, and sandbox.build_network is not host');
+    if (needs.images.some(({ name }) => name === baseName)) await base();
+    return this.#build(context, `tmax-task:${image.context}`, settings, signal);
   }
 
   async #build(context: string, tag: string, settings: SandboxSettings, signal: AbortSignal): Promise<Image> {

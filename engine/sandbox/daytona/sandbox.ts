@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Daytona, Sandbox as Remote } from '@daytona/sdk';
 import { FatalError, messageOf, Outage } from '../../errors.ts';
 import type { Env } from '../../tasks/task.ts';
@@ -14,6 +15,8 @@ import { DEFAULTS_FILE } from './snapshots.ts';
 const LEASE_MINUTES = 5;
 const LEASE_RENEWAL_MS = 60_000;
 const TIMEOUT_S = 300;
+const STATE_LOOKS = 10;
+const STATE_POLL_MS = 2000;
 const NO_TOOL = 99;
 
 const FURNISH = `for tool in base64 chroot dd mkfifo; do type -P $tool >/dev/null || { echo $tool; exit ${NO_TOOL}; }; done
@@ -111,15 +114,19 @@ export class DaytonaSandbox implements Sandbox {
   /** Tells the failure of the service from that of the sandbox, by what the service says of the sandbox. */
   async #diagnose(error: unknown): Promise<Error> {
     try {
-      await request(() => this.#remote.refreshData());
+      // Daytona learns a little later that a sandbox has stopped.
+      for (let looks = 0; looks < STATE_LOOKS && this.#remote.state === 'started' && !this.#closing; looks++) {
+        if (looks > 0) await sleep(STATE_POLL_MS);
+        await request(() => this.#remote.refreshData());
+      }
     } catch (failure) {
       if (statusOf(failure) === 404) return new Outage('sandbox', 'The sandbox was deleted on Daytona.');
       return new Outage('sandbox', `Daytona does not answer: ${messageOf(failure)}`);
     }
-    const { state, desiredState, errorReason } = this.#remote;
+    const { state, errorReason } = this.#remote;
     if (this.#leaseExpired()) return new Outage('sandbox', 'The worker was silent for longer than the lease.');
-    // Had someone asked Daytona to stop it, that would be its desired state.
-    if (state === 'stopped' && desiredState === 'started') return new SandboxDied('The sandbox stopped by itself.');
+    // One that Daytona was asked to stop is `stopping` first.
+    if (state === 'stopped') return new SandboxDied('The sandbox stopped by itself.');
     return new Outage('sandbox', `A request failed, and the sandbox is ${state}: ${errorReason ?? messageOf(error)}`);
   }
 

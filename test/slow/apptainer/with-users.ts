@@ -63,7 +63,7 @@ ENTRYPOINT ["bash", "/entry"]`;
         toml: '[agent]\nuser = "agent"\n[verifier]\nuser = "root"',
         test: `[[ $(stat -c %U answer) == agent && $UID == 0 ]] && ${CHECK_ANSWER}`,
       }),
-      ...task('wrong', { files: { 'solution/solve.sh': '#!/bin/bash\necho 41 >answer\n' } }),
+      ...built('wrong', `FROM ${BASE_IMAGE}`, { files: { 'solution/solve.sh': '#!/bin/bash\necho 41 >answer\n' } }),
     },
     2,
   );
@@ -170,11 +170,13 @@ test('a build that fails, hangs or reads the host says so', async () => {
   const folder = await solvedBy('nop', {
     ...built('fails', 'FROM debian:12-slim\nRUN echo out of $((6 * 7)) && false'),
     ...built('hangs', 'FROM debian:12-slim\nRUN sleep 1000', { toml: '[environment]\nbuild_timeout_sec = 3' }),
+    ...built('joins', 'FROM debian:12-slim\nRUN --network=host true'),
     ...built('reads', `FROM tarball:${join(process.env.BASE, 'debian.tar')}`),
   });
-  const { fails, hangs, reads } = byTask(await folder.episodes((await folder.run()).stages.solved));
+  const { fails, hangs, joins, reads } = byTask(await folder.episodes((await folder.run()).stages.solved));
   expect(fails.outcome).toMatchObject({ kind: 'lost', cause: 'image', detail: expect.stringContaining('out of 42') });
   expect(hangs.outcome).toMatchObject({ kind: 'lost', detail: expect.stringContaining('over 3 s') });
+  expect(joins.outcome).toMatchObject({ kind: 'lost', detail: expect.stringContaining('build_network is not host') });
   expect(reads.outcome).toMatchObject({ kind: 'lost', detail: expect.stringContaining('rejected by policy') });
   await eventually(leftovers).toEqual([]);
 });
