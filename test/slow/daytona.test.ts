@@ -35,7 +35,7 @@ const solvedBy = (harness, tasks, attempts = 1) =>
     ...solving(undefined, { harness, attempts }, { sandbox: { backend: 'daytona', concurrency: 2 } }),
   });
 
-sandboxContract(backend, {}, { least_memory_mb: 1024, limits_processes: false });
+sandboxContract(backend, {}, { least_memory_mb: 1024, limits_processes: false, orders_streams: false });
 
 test('tmax run builds a Dockerfile once, and grades it as its own user with what it asks for', async () => {
   const before = server.created.length;

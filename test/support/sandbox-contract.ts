@@ -22,7 +22,11 @@ const environment = {
 };
 
 /** What every backend's sandboxes, and the shell on top of them, must do. The last argument declares what a service cannot. */
-export function sandboxContract(backend, overrides = {}, { least_memory_mb = 0, limits_processes = true } = {}) {
+export function sandboxContract(
+  backend,
+  overrides = {},
+  { least_memory_mb = 0, limits_processes = true, orders_streams = true } = {},
+) {
   async function open(user = 'root') {
     const sandbox = await backend.open({ name: 'contract', environment, steps: [] }, { ...settings, ...overrides });
     onTestFinished(() => sandbox.close());
@@ -120,7 +124,10 @@ export function sandboxContract(backend, overrides = {}, { least_memory_mb = 0, 
       const stopped = await run('echo partial; env -i setsid sleep 1002 & (sleep 1002 &); while :; do :; done', 1);
       expect(stopped).toMatchObject({ output: 'partial\n', exit_code: 124, timed_out: true });
       expect(await running('100[2]')).toBe('0\n');
-      expect(await output('touch go; until [ -e served ]; do sleep 0.05; done')).toBe('served\n');
+      let served = await output('touch go; until [ -e served ]; do sleep 0.05; done');
+      // The server writes to the stream of the shell that was killed, which a remote backend reads apart.
+      for (let more = 0; !orders_streams && !served && more < 20; more++) served = await output('sleep 0.5');
+      expect(served).toBe('served\n');
     },
   );
 
