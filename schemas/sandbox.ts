@@ -1,5 +1,5 @@
 import { type Static, Type } from '@sinclair/typebox';
-import { Choice, Count, Strict, Text, VariableName } from './fields.ts';
+import { Choice, Count, Positive, Strict, Text, VariableName } from './fields.ts';
 
 export const SandboxSettings = Strict(
   {
@@ -16,6 +16,7 @@ export const SandboxSettings = Strict(
       default: 'default',
       description: 'The network of image builds.',
     }),
+    build_timeout_multiplier: Positive("Scales each task's limit on building or pulling its image.", 1, 100),
     allow_env: Type.Array(VariableName("A variable's name."), {
       default: [],
       description: "The worker's environment variables that tasks may read, as `${NAME}`.",

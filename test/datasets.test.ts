@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { symlink } from 'node:fs/promises';
+import { readFile, symlink } from 'node:fs/promises';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
@@ -60,6 +60,8 @@ test('a folder, a git commit and a registry give the same tasks, with include, e
   await repo.git('tag', '-a', 'v1', '-m', 'v1');
   await repo.write(task('later'));
   await symlink('/', join(repo.root, 'outside'));
+  const victim = await project({ file: 'mine' });
+  await symlink(join(victim.root, 'file'), join(repo.root, '.commit'));
   await repo.commit();
   const entry = (name, git_commit_id) => ({ name, git_url: repo.url, git_commit_id, path: `tasks/${name}` });
   const registry = [
@@ -80,6 +82,7 @@ test('a folder, a git commit and a registry give the same tasks, with include, e
       listed: { from: 'bench@9.0', registry: `${url}/registry.json`, exclude: ['log'] },
       newest: { from: 'bench', registry: 'registry.json' },
       unsupported: { from: repo.url, path: 'tasks' },
+      whole: { from: repo.url },
       escaping: { from: repo.url, path: 'outside' },
     }),
   });
@@ -88,6 +91,7 @@ test('a folder, a git commit and a registry give the same tasks, with include, e
   for (const stage of [stages.pinned, stages.listed]) expect(await tasksOf(stage)).toEqual(await tasksOf(stages.local));
   expect([await namesOf(stages.tagged), await namesOf(stages.newest)]).toEqual([['log'], ['later']]);
   expect(stages.unsupported.error).toMatch(/^gpu: .*GPUs\n.*exclude/);
+  expect(await readFile(join(victim.root, 'file'), 'utf8')).toBe('mine');
   expect(stages.escaping.error).toContain('leaves the repository');
 
   for (const [edit, message] of [

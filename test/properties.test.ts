@@ -9,6 +9,7 @@ import { Random } from '../engine/random.ts';
 import { passAtEachK } from '../engine/report/metrics.ts';
 import { FrameReader } from '../engine/sandbox/framing.ts';
 import { OutputWindow } from '../engine/sandbox/output-window.ts';
+import { concealer } from '../engine/tasks/variables.ts';
 import { GroupQueue } from '../engine/training/group-queue.ts';
 import { centredAdvantages, groupRewards } from '../engine/training/rewards.ts';
 import { learningRate } from '../engine/training/schedule.ts';
@@ -182,4 +183,24 @@ test('draws repeat for a seed, never pick a value twice, and are uniform', () =>
   for (const letter of 'abcde') expect(Math.abs(share((draw) => draw[0] === letter) - 0.2)).toBeLessThan(0.02);
   for (const length of [2, 3, 4, 5])
     expect(Math.abs(share((draw) => draw.length === length) - 0.25)).toBeLessThan(0.02);
+});
+
+test('no part of a secret is left, wherever the output is cut', () => {
+  const conceal = concealer({ API_KEY: 'SECRETSECRET', USE_AUTH: '1' });
+  fc.assert(
+    fc.property(fc.nat(30), fc.nat(30), fc.integer({ min: 2, max: 40 }), cuts, (before, after, limit, sizes) => {
+      const window = new OutputWindow(limit, conceal);
+      for (const chunk of chunks(Buffer.from(`1${'.'.repeat(before)}SECRETSECRET${'.'.repeat(after)}`), sizes))
+        window.write(chunk);
+      const { head, tail } = window.finish();
+      expect(head + tail).toMatch(/^1[^SCRT]*$/);
+    }),
+  );
+});
+
+test('a download that fails after the tests, or on a task that speaks of installing, is no verdict', () => {
+  const cause = (log, instruction) => verdictOf({ reward_txt: '0', reward_json: '', log }, instruction).cause;
+  expect(cause('12 passed\nerror: Failed to fetch: `parser`', 'Fix the bug.')).toBe('verifier_not_started');
+  expect(cause('  × Failed to download `pytest`', 'Python is installed already.')).toBe('verifier_not_started');
+  expect(cause('error: Failed to fetch: `x`\n1 failed', 'Fix the bug.')).toBeUndefined();
 });

@@ -100,6 +100,12 @@ test('a task reads only the variables that the recipe allows, and a secret reach
   const [episode] = await folder.episodes((await folder.run('--set', 'sandbox.allow_env=[JUDGE_KEY]')).stages.solved);
   expect(episode).toMatchObject({ outcome: { reward: 1 }, verifier_log: '${JUDGE_KEY}\n' });
   expect(server.requests.at(-1).messages.at(-1).content).toMatch(/^\$\{JUDGE_KEY\} default\n/);
+  const allowBoth = ['--set', 'sandbox.allow_env=[JUDGE_KEY, UNLISTED]'];
+  await folder.run(...allowBoth);
+  folder.env.JUDGE_KEY = 'a-rotated-key';
+  expect((await folder.plan(...allowBoth)).solved.action).toBe('reuse');
+  folder.env.UNLISTED = 'another judge';
+  expect((await folder.plan(...allowBoth)).solved.action).toBe('run');
   for (const file of await readdir(folder.home, { recursive: true, withFileTypes: true })) {
     if (file.isFile()) expect(await readFile(join(file.parentPath, file.name), 'utf8')).not.toContain('twelve-chars');
   }
@@ -153,4 +159,46 @@ test('a Terminal-Bench 1 task is converted, with its answers kept out of the ima
   const { solved, nop } = (await folder.run()).stages;
   expect([solved.metrics, nop.metrics]).toMatchObject([{ mean_reward: 1 }, { mean_reward: 0, ungraded: 0 }]);
   expect((await folder.episodes(solved))[0].messages[1].content).toMatch(/^Double the number.\n/);
+});
+
+test('grading keeps what the image put in /tests, and a sealed verifier is root whatever the image’s user', async () => {
+  const forge =
+    'echo 0 >/tests/wanted; while :; do echo \'{"reward":1}\' >/logs/verifier/reward.json; done 2>/dev/null &';
+  const server = await serve((request) =>
+    commands(request.task.startsWith('sealed') ? forge : 'echo 0 >/tests/wanted; echo 42 >answer')(request),
+  );
+  const built = (lines) => ({ 'environment/Dockerfile': `FROM ${BASE_IMAGE}\n${lines}` });
+  const folder = await project({
+    ...task('baked', {
+      test: 'echo "{\\"reward\\": $(cmp -s answer /tests/wanted && echo true || echo false)}" >/logs/verifier/reward.json',
+      files: { ...built('RUN mkdir /tests && echo 42 >/tests/wanted'), 'task.toml': '' },
+    }),
+    ...task('sealed', {
+      test: `sleep 0.3; ${rewardIf('false')}`,
+      files: { ...built('USER agent'), 'task.toml': 'metadata.sealed_verifier = true' },
+    }),
+    ...task('slow', {
+      files: { ...built(`RUN sleep 1 # ${Date.now()}`), 'task.toml': 'environment.build_timeout_sec = 0.9' },
+    }),
+    ...solving(server.model, {}, { sandbox: { network: 'none', build_timeout_multiplier: 100 } }),
+  });
+  const episodes = await folder.episodes((await folder.run()).stages.solved);
+  expect(episodes.map(({ outcome }) => outcome.reward)).toEqual([1, 0, 1]);
+});
+
+test('what one step’s agent starts survives a timeout in the next, and removing a step’s test runner is not an outage', async () => {
+  const replies = { serve: 'sleep 1000 & echo $! >pid', wait: 'sleep 100', remove: 'rm /usr/local/bin/pytest' };
+  const server = await serve((request) => commands(replies[request.task.split('.')[0]])(request));
+  const setup = { 'workdir/setup.sh': 'echo "echo 1 failed" >/usr/local/bin/pytest; chmod +x /usr/local/bin/pytest' };
+  const folder = await project({
+    ...task('daemon', {
+      toml: '[[steps]]\nname = "serve"\n[[steps]]\nname = "wait"',
+      test: rewardIf('grep -q sleep /proc/$(cat pid)/cmdline'),
+      files: { ...step('serve'), ...step('wait') },
+    }),
+    ...task('runner', { toml: '[[steps]]\nname = "remove"', test: rewardIf('pytest'), files: step('remove', setup) }),
+    ...solving(server.model, { command_timeout_s: 2 }),
+  });
+  const episodes = await folder.episodes((await folder.run()).stages.solved);
+  expect(episodes.map(({ outcome }) => outcome)).toMatchObject([{ reward: 1 }, { kind: 'ungraded' }]);
 });

@@ -19,6 +19,7 @@ export class Attempt {
   readonly #sandbox: Sandbox;
   readonly #openSandbox: OpenSandbox;
   readonly #signal: AbortSignal;
+  readonly #preparation: Preparation;
   readonly #conversations: Progress[] = [];
   readonly #sequences: TokenSequence[] = [];
   #tools?: Tool[];
@@ -31,6 +32,7 @@ export class Attempt {
     this.#sandbox = sandbox;
     this.#openSandbox = openSandbox;
     this.#signal = signal;
+    this.#preparation = new Preparation(sandbox, spec.task, signal);
   }
 
   async play(): Promise<Played> {
@@ -73,19 +75,24 @@ export class Attempt {
     };
   }
 
-  /** Grades a step in a sandbox that no agent has touched. */
-  async gradeUntouched(step: Step): Promise<Verdict> {
-    this.step = step;
-    await new Preparation(this.#sandbox, this.#spec.task, this.#signal).environment(step.agent.user);
+  /** Grades a step in a sandbox that no agent has touched. Undefined if the step cannot be set up without one. */
+  async gradeUntouched(step: Step): Promise<Verdict | undefined> {
+    const { steps } = this.#spec.task;
+    try {
+      for (this.step of steps.slice(0, steps.indexOf(step) + 1)) await this.#preparation.step(this.step, false);
+    } catch (error) {
+      if (error instanceof SetUpFailed && this.step !== steps[0]) return undefined;
+      throw error;
+    }
     return this.#grade();
   }
 
   async #playStep(): Promise<Verdict> {
-    const { task, rules, createAgent } = this.#spec;
+    const { rules, createAgent } = this.#spec;
     const { step } = this;
     const agent = createAgent(step);
     this.#sawSolution ||= agent?.needs_solution ?? false;
-    await new Preparation(this.#sandbox, task, this.#signal).step(step, agent?.needs_solution ?? false);
+    await this.#preparation.step(step, agent?.needs_solution ?? false);
     if (!agent) return this.#grade();
 
     const shell = new Shell(this.#sandbox, { user: step.agent.user, env: agent.env }, rules.max_output_chars);
@@ -119,7 +126,13 @@ export class Attempt {
         verifier,
         this.step === task.steps.at(-1),
       );
-      return grade(sandbox, task, this.step, verifier.timeout_s * rules.timeout_multiplier);
+      return grade(
+        sandbox,
+        task,
+        this.step,
+        verifier.timeout_s * rules.timeout_multiplier,
+        this.#preparation.imageTests,
+      );
     };
     if (!verifier.environment) return gradeIn(this.#sandbox);
 

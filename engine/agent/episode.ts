@@ -46,8 +46,8 @@ export async function runEpisode(
       }));
       if (!neverStarted(played.episode.outcome)) return played;
       // A verifier that fails to start in an untouched sandbox too was not broken by the agent.
-      const { outcome } = await inNewSandbox((attempt) => attempt.gradeUntouched(step));
-      if (!neverStarted(outcome)) return played;
+      const outcome = (await inNewSandbox((attempt) => attempt.gradeUntouched(step)))?.outcome;
+      if (!outcome || !neverStarted(outcome)) return played;
       throw new Outage('verifier', `The verifier cannot start in an untouched sandbox: ${outcome.detail}`);
     } catch (error) {
       // An attempt keeps the deaths that an agent may have caused, so this one came before any agent acted.

@@ -11,11 +11,13 @@ import { verdictOf } from './verdict.ts';
 const LOG_BYTES = 64 * 1024;
 
 /** Whatever the agent left in these folders goes first, a planted reward included. */
-function install({ sealed, tests }: Verifier): string {
+function install({ sealed, tests }: Verifier, archives: number): string {
   const [testsMode, logsMode] = sealed ? [700, 700] : [755, 777];
-  // With -i, tar reads on past the end of one folder's archive into the next.
-  const upload = `rm -rf /tests && mkdir -m ${testsMode} /tests && tar -xo${tests.length > 1 ? 'i' : ''}f - -C /tests`;
-  return `rm -rf /logs/verifier && mkdir -p -m ${logsMode} /logs/verifier && ${tests.length > 0 ? upload : 'chmod +x /tests/test.sh'} || exit`;
+  // With -i, tar reads on past the end of one archive into the next.
+  const upload = `rm -rf /tests && mkdir -m ${testsMode} /tests && tar -xo${archives > 1 ? 'i' : ''}f - -C /tests`;
+  // A folder that a sidecar shares is emptied, though it cannot be removed.
+  return `rm -rf /logs/verifier 2>/dev/null; mkdir -p -m ${logsMode} /logs/verifier &&
+  ! compgen -G '/logs/verifier/reward.*' && ${tests.length > 0 ? upload : 'chmod +x /tests/test.sh'} || exit`;
 }
 
 /** Prints the two reward files and the log, each after a NUL. Output goes to a file, where daemons can keep it open. */
@@ -26,7 +28,8 @@ for file in /logs/verifier/reward.{json,txt}; do
 done
 printf '\\0'; tail -c ${LOG_BYTES} /logs/verifier/test-stdout.txt`;
 
-async function* archives(task: Task, folders: string[]) {
+async function* archives(task: Task, folders: string[], imageTests?: Buffer) {
+  if (imageTests) yield imageTests;
   for (const folder of folders) yield* await archive(join(task.folder, folder));
 }
 
@@ -36,20 +39,18 @@ export async function grade(
   task: Task,
   { verifier, instruction }: Step,
   timeout_s: number,
+  imageTests?: Buffer,
 ): Promise<Verdict> {
   const { env, tests, user = sandbox.defaultUser } = verifier;
-  const stdin = tests.length > 0 ? Readable.from(archives(task, tests)) : undefined;
+  const stdin = tests.length > 0 ? Readable.from(archives(task, tests, imageTests)) : undefined;
+  const installation = install(verifier, tests.length + Number(imageTests !== undefined));
   const asRoot = { user: 'root', timeout_s, stdin };
 
   let result: ScriptResult;
   if (['', 'root', '0'].includes(user)) {
-    result = await runScript(sandbox, `${install(verifier)}\n${verify(sandbox.workdir)}`, { ...asRoot, env });
+    result = await runScript(sandbox, `${installation}\n${verify(sandbox.workdir)}`, { ...asRoot, env });
   } else {
-    result = await runScript(
-      sandbox,
-      `${install(verifier)}\nchown -R ${shellQuote(user)} /tests /logs/verifier`,
-      asRoot,
-    );
+    result = await runScript(sandbox, `${installation}\nchown -R ${shellQuote(user)} /tests /logs/verifier`, asRoot);
     if (result.exit_code === 0) result = await runScript(sandbox, verify(sandbox.workdir), { user, env, timeout_s });
   }
 

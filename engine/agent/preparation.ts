@@ -1,13 +1,16 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Healthcheck } from '../../schemas/task-toml.ts';
 import { Outage } from '../errors.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
-import { runScript, type ScriptOptions } from '../sandbox/script.ts';
+import { runScript, type ScriptOptions, spawnScript } from '../sandbox/script.ts';
 import { archive } from '../tasks/archive.ts';
 import type { Step, Task } from '../tasks/task.ts';
 import { shellQuote } from '../text.ts';
+
+const MAX_IMAGE_TESTS_BYTES = 256 * 1024 * 1024;
 
 /** A task's own set-up failed. Before the agent has acted, that loses the episode; after, the agent may be the cause. */
 export class SetUpFailed extends Outage {
@@ -18,6 +21,8 @@ export class SetUpFailed extends Outage {
 
 /** Brings a sandbox to the state in which the agent or a verifier finds it. */
 export class Preparation {
+  /** An archive of what the image put in /tests, taken before the agent could change it. */
+  imageTests?: Buffer;
   readonly #sandbox: Sandbox;
   readonly #task: Task;
   readonly #signal: AbortSignal;
@@ -38,6 +43,7 @@ export class Preparation {
     const { workdir, healthcheck, solution, agent } = step;
     const { user } = agent;
     const isFirst = step === this.#task.steps[0];
+    if (step.verifier.keeps_image_tests) this.imageTests = await this.#readImageTests();
     if (isFirst) await this.environment(user);
     else await this.#run('Clearing the last step', 'rm -rf /tests /solution /logs/verifier/*', { user: 'root' });
     if (workdir) await this.#upload(workdir.folder, this.#sandbox.workdir, user);
@@ -45,6 +51,19 @@ export class Preparation {
       await this.#run('setup.sh', `cd ${shellQuote(this.#sandbox.workdir)} && bash setup.sh`, { user });
     if (healthcheck) await this.#awaitHealth(healthcheck, user);
     if (solution && withSolution) await this.#upload(solution.folder, '/solution', user);
+  }
+
+  async #readImageTests(): Promise<Buffer | undefined> {
+    const packer = await spawnScript(
+      this.#sandbox,
+      `cd /tests 2>/dev/null && tar -cf - . 2>/dev/null | head -c ${MAX_IMAGE_TESTS_BYTES}`,
+      { user: 'root' },
+    );
+    const bytes = await buffer(packer.output);
+    await packer.exitCode();
+    if (bytes.length === MAX_IMAGE_TESTS_BYTES)
+      throw new Outage('task', "The image's /tests is over the limit of 256 MiB.");
+    return bytes.length > 0 ? bytes : undefined;
   }
 
   /** The files belong to the user, who would otherwise be unable to edit them. */

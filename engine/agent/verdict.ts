@@ -9,15 +9,16 @@ export interface VerifierFiles {
   log: string;
 }
 
-const TESTS_RAN = /test session starts|\b\d+ (passed|failed)\b/;
+const TESTS_RAN = /test session starts|\b\d+ (?:passed|failed)\b/;
 /** The shell's words for a `test.sh` that it cannot run, as against a program that `test.sh` calls. */
 const SCRIPT_UNRUNNABLE = /^\S*sh: (line \d+: )?\/tests\/test\.sh: (\S+: bad interpreter|cannot execute).*/m;
+const UV_FAILED = /^ *(×|error:) Failed to (download|fetch)\b.*/m;
 /** The shell's, Python's and uv's words for a test runner that is not there, or cannot be set up. */
 const RUNNER_MISSING = new RegExp(
   [
     /^\S*test\.sh: (line )?\d+: (\S*\/)?(uvx?|pytest): ((command )?not found|No such file or directory)$/,
     /^\S*python[\d.]*: No module named '?pytest'?$/,
-    /^ *(×|error:) Failed to (download|fetch)\b.*/,
+    UV_FAILED,
   ]
     .map(({ source }) => source)
     .join('|'),
@@ -26,6 +27,7 @@ const RUNNER_MISSING = new RegExp(
 /** What apt, curl, pip and the script of uv's installer leave when the verifier tried to fetch its runner, and could not. */
 const INSTALL_FAILED =
   /^E: |^curl: \(\d+\)|\bcurl: (command )?not found|^ERROR: No matching distribution found for (uv|pytest)|\.local\/bin\/env: No such file/m;
+const ASKS_FOR_PACKAGES = /\b(uvx?|dependenc\w+|requirements\.txt|pyproject\.toml)\b/i;
 const ASKS_FOR_TOOLS = /\b(uvx?|pytest|(re)?install\w*|dependenc\w+|requirements\.txt|venv|virtual ?env\w*)\b/i;
 
 /**
@@ -33,6 +35,9 @@ const ASKS_FOR_TOOLS = /\b(uvx?|pytest|(re)?install\w*|dependenc\w+|requirements
  * where the instruction may ask for that runner, unless the verifier tried to install it too.
  */
 export function neverStarted(log: string, instruction = ''): string | undefined {
+  // SWE-bench's verifier fetches its log parser after the tests, so only what follows the last of them counts.
+  const uvFailure = UV_FAILED.exec(log.split(TESTS_RAN).at(-1) ?? '')?.[0].trim();
+  if (uvFailure && !ASKS_FOR_PACKAGES.test(instruction)) return uvFailure;
   if (TESTS_RAN.test(log)) return undefined;
   const mayBeTheTask = ASKS_FOR_TOOLS.test(instruction) && !INSTALL_FAILED.test(log);
   return (SCRIPT_UNRUNNABLE.exec(log) ?? (mayBeTheTask ? undefined : RUNNER_MISSING.exec(log)))?.[0].trim();
@@ -63,8 +68,11 @@ export function checkedAgainstLog(outcome: Outcome, log: string, instruction?: s
 export const verdictOf = (files: VerifierFiles, instruction?: string): Outcome =>
   checkedAgainstLog(readReward(files), files.log, instruction);
 
-/** The outcome for named rewards, unless there are none or one is no finite number. */
-export function gradedBy(rewards: Record<string, number>): Outcome | undefined {
+/** The outcome for named rewards, unless there are none or one is no finite number. As in Harbor, true is 1. */
+export function gradedBy(given: Record<string, number | boolean>): Outcome | undefined {
+  const rewards = Object.fromEntries(
+    Object.entries(given).map(([key, value]) => [key, typeof value === 'boolean' ? Number(value) : value]),
+  );
   const values = Object.values(rewards);
   if (values.length === 0 || !values.every(Number.isFinite)) return undefined;
   return { kind: 'graded', reward: rewards.reward ?? mean(values), rewards };

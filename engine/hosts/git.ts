@@ -1,4 +1,4 @@
-import { rm, writeFile } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
@@ -71,5 +71,4 @@ async function fetchInto(folder: string, url: string, commit: string, paths: str
     await here(['lfs', 'pull', ...(paths.length > 0 ? [`--include=${paths.join(',')}`] : [])]);
   }
   await rm(join(folder, '.git'), { recursive: true });
-  await writeFile(join(folder, '.commit'), commit);
 }

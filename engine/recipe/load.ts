@@ -1,10 +1,11 @@
 import { Recipe } from '../../schemas/recipe.ts';
-import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import type { Uses } from '../../schemas/stages/index.ts';
 import { isRecord, lookup } from '../collections.ts';
 import { keyOf } from '../hash.ts';
 import type { ModelSource } from '../models/source.ts';
 import { stageKinds } from '../stages/kinds.ts';
+import type { ResolvedSandbox } from '../stages/stage.ts';
+import { variablesKey } from '../tasks/variables.ts';
 import { Layers } from './layers.ts';
 import { Findings, Scope } from './scope.ts';
 import { violations } from './validate.ts';
@@ -24,7 +25,7 @@ export interface ResolvedStage {
 /** A recipe with every name and path replaced by what it stands for. It is plain data, saved with the run. */
 export interface Experiment {
   name: string;
-  sandbox: SandboxSettings;
+  sandbox: ResolvedSandbox;
   /** Each stage comes after those that it needs. */
   stages: ResolvedStage[];
 }
@@ -68,7 +69,11 @@ export async function loadRecipe({ recipe: reference, set = [] }: RecipeRequest)
   }
   const ordered = inOrder(stages, findings);
   findings.throwIfAny();
-  return { name: recipe.name, sandbox: recipe.sandbox, stages: ordered };
+  return {
+    name: recipe.name,
+    sandbox: { ...recipe.sandbox, variables: variablesKey(recipe.sandbox) },
+    stages: ordered,
+  };
 }
 
 /** Keys leave out where a model is served, so two servers with one name would share their episodes. */

@@ -1,5 +1,6 @@
 import { addAbortListener } from 'node:events';
 import pLimit from 'p-limit';
+import { MAX_SECONDS } from '../../schemas/fields.ts';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { within } from '../async.ts';
 import type { Backend, OpenSandbox, Sandbox } from '../sandbox/sandbox.ts';
@@ -15,7 +16,8 @@ export function sandboxOpener(settings: SandboxSettings, backend: () => Promise<
   const conceal = concealer(allowed);
 
   const open = async (task: Task, release?: () => void): Promise<Sandbox> => {
-    const environment = { ...task.environment, env: expand(task.environment.env, allowed) };
+    const build_timeout_s = Math.min(task.environment.build_timeout_s * settings.build_timeout_multiplier, MAX_SECONDS);
+    const environment = { ...task.environment, build_timeout_s, env: expand(task.environment.env, allowed) };
     const sandbox = await (await backend()).open({ ...task, environment }, settings);
     const { image, workdir, defaultUser } = sandbox;
     return {

@@ -2,10 +2,9 @@ import { readFile, realpath } from 'node:fs/promises';
 import { join, sep } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type Docker from 'dockerode';
-import { LRUCache } from 'lru-cache';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { allFinished } from '../async.ts';
-import { FatalError, ignoring, messageOf, Outage } from '../errors.ts';
+import { FatalError, ignoring, messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { baseImageName, ensureBaseImage } from '../hosts/base-image.ts';
 import { itemRef, type Store } from '../store/store.ts';
@@ -13,17 +12,12 @@ import type { BuildSource, ImageSource } from '../tasks/compose-service.ts';
 import type { Task } from '../tasks/task.ts';
 import { type DockerHost, isAtLeast } from './docker-host.ts';
 import { buildImage, findImage, pullImage } from './docker-images.ts';
+import { ImageMemo, PASSING_FAULT } from './image-memo.ts';
 import { mirroredName } from './registry.ts';
 
 type Image = Docker.ImageInspectInfo;
 
-/** For this long, an image is taken to be still there, and a failure that would only come again is not retried. */
-const MEMORY_MS = 60_000;
 const PULL_WAITS_S = [1, 2, 4];
-
-/** The engine passes on what went wrong with a registry, or with a download in a build, only as text. */
-const PASSING_FAULT =
-  /\b(status|HTTP|error)\D{0,20}(429|50[0234])\b|too ?many ?requests|service unavailable|bad gateway|connection (refused|reset)|timeout exceeded|(i\/o|handshake) timeout|temporary failure|\bEOF$|socket hang up|ECONN|EPIPE/im;
 
 const HERE_DOCUMENTS_SINCE = { Docker: '23', Podman: '4.8' };
 
@@ -43,7 +37,7 @@ export class ImageLibrary {
   readonly #host: DockerHost;
   readonly #store: Store;
   readonly #underWay = new Map<string, Promise<Image>>();
-  readonly #finished = new LRUCache<string, Promise<Image>>({ max: 4096, ttl: MEMORY_MS });
+  readonly #memo = new ImageMemo<Image>();
 
   constructor(host: DockerHost, store: Store) {
     this.#host = host;
@@ -51,26 +45,13 @@ export class ImageLibrary {
   }
 
   get(source: ImageSource, task: Task, settings: SandboxSettings): Promise<Image> {
-    const key = keyOf([source, settings.build_network, settings.registry_mirror, task.generation]);
-    const { build_timeout_s } = task.environment;
-    const make = async () => {
-      const request = { settings, signal: AbortSignal.timeout(Math.ceil(build_timeout_s * 1000)) };
-      const image = 'name' in source ? this.#prebuilt(source, task, request) : this.#build(source, task, request);
-      return image.catch((error) => {
-        if (error instanceof FatalError) throw error;
-        const reason = request.signal.aborted ? `it took over ${build_timeout_s} s` : messageOf(error);
-        throw new Outage('image', `The image cannot be ${'name' in source ? 'pulled' : 'built'}: ${reason}`);
-      });
-    };
-    return (
-      this.#finished.get(key) ??
-      this.#shared(key, () => {
-        const image = make();
-        const remember = () => this.#finished.set(key, image);
-        image.then(remember, (error) => PASSING_FAULT.test(messageOf(error)) || remember());
-        return image;
-      })
-    );
+    const prepare = (signal: AbortSignal) =>
+      'name' in source
+        ? this.#prebuilt(source, task, { settings, signal })
+        : this.#build(source, task, { settings, signal });
+    // A Compose task has an image for each service.
+    const image = 'name' in source ? { name: source.name } : { context: source.context };
+    return this.#memo.get({ ...task, environment: { ...task.environment, image } }, settings, prepare, source);
   }
 
   #shared(key: string, make: () => Promise<Image>): Promise<Image> {

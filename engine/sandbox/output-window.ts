@@ -1,4 +1,5 @@
 import { StringDecoder } from 'node:string_decoder';
+import type { Concealer } from '../tasks/variables.ts';
 
 export interface Excerpt {
   /** All of the output, if nothing was omitted. */
@@ -17,17 +18,26 @@ export class OutputWindow {
   #tail = '';
   #length = 0;
 
-  constructor(maxChars: number) {
+  readonly #conceal?: Concealer;
+  /** Text that may be the start of a secret. Secrets go before the cut, which could otherwise leave most of one. */
+  #unchecked = '';
+
+  constructor(maxChars: number, conceal?: Concealer) {
+    this.#conceal = conceal;
     this.#headLimit = Math.ceil(maxChars / 2);
     this.#tailLimit = maxChars - this.#headLimit;
   }
 
   write(bytes: Buffer): void {
-    this.#append(this.#decoder.write(bytes));
+    const text = this.#unchecked + this.#decoder.write(bytes);
+    const safe = this.#conceal?.(text) ?? text;
+    const checked = Math.max(0, safe.length - (this.#conceal?.longest ?? 0));
+    this.#unchecked = safe.slice(checked);
+    this.#append(safe.slice(0, checked));
   }
 
   finish(): Excerpt {
-    this.#append(this.#decoder.end());
+    this.#append(this.#unchecked + this.#decoder.end());
     const tail = this.#lastOf(this.#tail);
     const omitted = this.#length - this.#head.length - tail.length;
     if (omitted === 0) return { head: this.#head + tail, omitted, tail: '' };

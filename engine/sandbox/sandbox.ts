@@ -1,6 +1,7 @@
 import type { Readable, Writable } from 'node:stream';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import type { Env, Task } from '../tasks/task.ts';
+import type { Concealer } from '../tasks/variables.ts';
 
 export interface ProcessOptions {
   /** The image's own user, if left out. */
@@ -31,7 +32,7 @@ export interface Sandbox {
   /** Starts in `/`, which the agent cannot delete. */
   spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess>;
   /** Takes the secrets that the sandbox was given out of text that came from it. */
-  conceal?(text: string): string;
+  readonly conceal?: Concealer;
   /** Ends every process and frees everything. It never rejects. */
   close(): Promise<void>;
 }

@@ -48,7 +48,7 @@ export async function runScript(
 ): Promise<ScriptResult> {
   // The script may stop reading, and its exit code tells why. A source that fails is the host's fault.
   const sourceFailure = new Promise<never>((_, reject) => stdin?.once('error', reject));
-  const window = new OutputWindow(MAX_OUTPUT_CHARS);
+  const window = new OutputWindow(MAX_OUTPUT_CHARS, sandbox.conceal);
   const run = async () => {
     const process = await spawnScript(sandbox, script, options);
     if (stdin) stdin.pipe(process.stdin);
@@ -60,10 +60,9 @@ export async function runScript(
   };
   const exit_code = await Promise.race([run(), sourceFailure]).finally(() => stdin?.destroy());
   const { head, tail } = window.finish();
-  const output = head + tail;
   return {
     exit_code: exit_code ?? TIMEOUT_EXIT_CODE,
     timed_out: exit_code === undefined,
-    output: sandbox.conceal?.(output) ?? output,
+    output: head + tail,
   };
 }

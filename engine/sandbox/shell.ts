@@ -28,10 +28,10 @@ const SUPERVISOR = `exec 2>/dev/null; trap : TERM INT HUP; read nonce; read shel
 $shell; ${frameCommand('"$nonce"', 'exit')}; while read line; do :; done`;
 
 /**
- * Each command runs with its own number as the soft limit on file locks, which Linux does not enforce.
+ * Each command runs with a number of its own, over all shells, as the soft limit on file locks, which Linux does not enforce.
  * Every descendant inherits it, even through `setsid` or `env -i`, and anyone can read it in /proc.
  */
-const TAG_BASE = 1_000_000;
+let lastTag = 1_000_000;
 const killTagged = (tag: number) => `for pass in {1..50}; do
   found=
   for process in /proc/[0-9]*; do
@@ -83,13 +83,12 @@ export class Shell {
   readonly #maxOutputChars: number;
   #window: OutputWindow;
   #session?: Session;
-  #commands = 0;
 
   constructor(sandbox: Sandbox, options: ProcessOptions, maxOutputChars: number) {
     this.#sandbox = sandbox;
     this.#options = options;
     this.#maxOutputChars = maxOutputChars;
-    this.#window = new OutputWindow(maxOutputChars);
+    this.#window = new OutputWindow(maxOutputChars, sandbox.conceal);
   }
 
   /** `run` calls it too. Calling it first shows whether the untouched sandbox can run a shell at all. */
@@ -108,7 +107,7 @@ export class Shell {
   /** Output that background jobs wrote since the last command comes first, as on a terminal. */
   async run(command: string, timeout_s: number): Promise<CommandResult> {
     const session = await this.start();
-    const tag = TAG_BASE + ++this.#commands;
+    const tag = ++lastTag;
     const redirections = `</dev/null >&${OUTPUT_FD} 2>&1 ${OUTPUT_FD}>&-`;
     const finished = session.send(`builtin ulimit -Sx ${tag}; builtin eval -- ${shellQuote(command)} ${redirections}`);
     const exit_code = await withinLimit(this.#sandbox, timeout_s, finished);
@@ -123,9 +122,7 @@ export class Shell {
 
   #takeOutput(): Excerpt {
     const window = this.#window;
-    this.#window = new OutputWindow(this.#maxOutputChars);
-    const { head, omitted, tail } = window.finish();
-    const { conceal = (text) => text } = this.#sandbox;
-    return { head: conceal(head), omitted, tail: conceal(tail) };
+    this.#window = new OutputWindow(this.#maxOutputChars, this.#sandbox.conceal);
+    return window.finish();
   }
 }

@@ -16,12 +16,15 @@ export interface StageKind<U extends Uses = Uses, Resolved = unknown> {
   job(settings: Resolved, context: StageContext): Job;
 }
 
+/** `variables` stands for the allowed variables, as they were where the recipe was read. */
+export type ResolvedSandbox = SandboxSettings & { variables?: string };
+
 export interface StageContext {
   store: Store;
   seed: number;
   /** Goes into every item's key, so that `--fresh` makes new ones. */
   generation: number;
-  sandbox: SandboxSettings;
+  sandbox: ResolvedSandbox;
   /** The result of a stage that this one needs. */
   input(stage: string): Manifest;
 }
@@ -93,12 +96,20 @@ export interface Manifest extends Omit<Gathered, 'links'> {
 }
 
 /** The sandbox settings that can change a result. */
-export const sandboxIdentity = ({ backend, network, memory_mb, storage_mb, max_processes }: SandboxSettings) => ({
+export const sandboxIdentity = ({
   backend,
   network,
   memory_mb,
   storage_mb,
   max_processes,
+  variables,
+}: ResolvedSandbox) => ({
+  backend,
+  network,
+  memory_mb,
+  storage_mb,
+  max_processes,
+  variables,
 });
 
 const MAX_LOSSES = 5;

@@ -89,13 +89,20 @@ function defineVerifier(toml: TaskToml, step: StepToml | undefined, files: TaskF
     throw new UsageError(`${folders[0]}/test.sh is missing or empty`);
   }
 
+  const sealed = toml.metadata.sealed_verifier === true;
+  const user = settings.user?.toString() ?? (sealed ? 'root' : undefined);
+  if (sealed && user === (step?.agent.user ?? toml.agent.user)?.toString()) {
+    throw new UsageError('task.toml: a sealed verifier needs another user than the agent');
+  }
   const artifacts = ['/logs/artifacts', ...toml.artifacts, ...(step?.artifacts ?? [])];
   return {
-    user: settings.user?.toString(),
+    user,
     // As in Harbor, a step does not inherit this limit.
     timeout_s: (step ?? toml).verifier.timeout_sec ?? DEFAULT_VERIFIER_TIMEOUT_S,
     env: { ...toml.verifier.env, ...step?.verifier.env },
-    sealed: toml.metadata.sealed_verifier === true,
+    sealed,
+    keeps_image_tests:
+      !step && mode !== 'separate' && /[\s"]\/tests\b/.test(textOf(files, 'environment/Dockerfile') ?? ''),
     tests: bundle ? [] : folders.filter((folder) => filesIn(files, folder).length > 0).reverse(),
     environment:
       mode === 'separate' ? defineEnvironment({ ...config, docker_image }, files, bundle ?? 'environment') : undefined,

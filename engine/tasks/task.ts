@@ -41,6 +41,8 @@ export interface Verifier {
   sealed: boolean;
   /** Copied to /tests, each over the last. None if its image holds the tests. */
   tests: string[];
+  /** Its Dockerfile names /tests. Harbor uploads over what the image has there, so that is put back first. */
+  keeps_image_tests: boolean;
   /** A sandbox of its own, which gets only the artifacts. */
   environment?: Environment;
   collect: CollectHook[];

@@ -1,6 +1,7 @@
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { lookup } from '../collections.ts';
 import { FatalError } from '../errors.ts';
+import { keyOf } from '../hash.ts';
 import type { Env, TaskDefinition } from './task.ts';
 
 /** As in Harbor, only a whole value is a reference. */
@@ -37,10 +38,22 @@ export function expand(env: Env, allowed: Env): Env {
   return Object.fromEntries(Object.entries(env).map(([key, value]) => [key, expandValue(value)]));
 }
 
-/** Returns what puts each secret's name in place of its value. */
-export function concealer(allowed: Env): (text: string) => string {
-  const secrets = Object.entries(allowed).filter(
-    ([name, value]) => value && (SECRET_NAME.test(name) || URL_WITH_PASSWORD.test(value)),
-  );
-  return (text) => secrets.reduce((safe, [name, value]) => safe.replaceAll(value, () => `\${${name}}`), text);
+/** A value as short as `1` or `true` is a switch, whatever its name. */
+const isSecret = ([name, value]: [string, string]) =>
+  value.length >= 8 && (SECRET_NAME.test(name) || URL_WITH_PASSWORD.test(value));
+
+/** Puts each secret's name in place of its value. `longest` is the length of the longest value. */
+export type Concealer = ((text: string) => string) & { longest: number };
+
+export function concealer(allowed: Env): Concealer {
+  const secrets = Object.entries(allowed).filter(isSecret);
+  const conceal = (text: string) =>
+    secrets.reduce((safe, [name, value]) => safe.replaceAll(value, () => `\${${name}}`), text);
+  return Object.assign(conceal, { longest: Math.max(0, ...secrets.map(([, value]) => value.length)) });
+}
+
+/** Stands for the allowed variables in keys. A judge's model can change a score; its key cannot, and is left out. */
+export function variablesKey(settings: SandboxSettings): string | undefined {
+  const plain = Object.entries(allowedVariables(settings)).filter((entry) => !isSecret(entry));
+  return settings.allow_env.length > 0 ? keyOf([settings.allow_env.toSorted(), Object.fromEntries(plain)]) : undefined;
 }
