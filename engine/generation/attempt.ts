@@ -16,7 +16,7 @@ export interface Method {
   code_temperature: number;
 }
 
-/** A reply as the store holds it. One without text did not fit in the model's context. */
+/** A reply as the store holds it. One without text was refused by the server. */
 export interface StoredReply {
   ref: string;
   text?: string;
@@ -24,7 +24,7 @@ export interface StoredReply {
 }
 
 /** Both give what the store holds, if it has the answer. So an attempt that is run again repeats itself for free. */
-export interface Services {
+export interface Memory {
   ask(messages: Message[], temperature: number): Promise<StoredReply>;
   inspect(question: object, run: (inspector: Inspector) => Promise<Finding>): Promise<Finding>;
 }
@@ -119,7 +119,7 @@ export const repairPrompt = ({ repair }: WriterPrompts, flaw: Flaw, detail: stri
 export async function attemptTask(
   commission: Commission,
   method: Method,
-  { ask, inspect }: Services,
+  { ask, inspect }: Memory,
   record: Attempt,
 ): Promise<Draft | undefined> {
   let draft = EMPTY_DRAFT;
@@ -154,7 +154,7 @@ export async function attemptTask(
       const entry: Attempt['replies'][number] = { step: step.name, ref, usage };
       record.replies.push(entry);
       const finding: Finding | undefined =
-        text === undefined ? { flaw: 'context_limit', evidence: '' } : await review(step, text);
+        text === undefined ? { flaw: 'request_refused', evidence: '' } : await review(step, text);
       if (!finding?.flaw) break;
       Object.assign(entry, finding);
       if (text === undefined || repairs === method.max_repairs) {

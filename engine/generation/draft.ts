@@ -2,7 +2,7 @@ import { readdir, readFile } from 'node:fs/promises';
 import type { TSchema } from '@sinclair/typebox';
 import { parse } from 'yaml';
 import { type FixtureFile, PACKAGE_PATTERN, Services } from '../../schemas/writing.ts';
-import { messageOf } from '../errors.ts';
+import { FatalError, messageOf } from '../errors.ts';
 import { packagePath } from '../paths.ts';
 import { violations } from '../recipe/validate.ts';
 import type { TaskFile } from '../tasks/files.ts';
@@ -43,6 +43,9 @@ const VERIFIER_TIMEOUT_S = 300;
 const BUILD_TIMEOUT_S = 3600;
 const MEMORY_MB = 2048;
 
+/** How models fill a block that they were told they may leave empty. */
+const NOTHING = /^\(?(none|nothing|empty)\)?\.?$/i;
+
 export const START_SERVICES = '/usr/local/bin/services start';
 
 /** The scripts are gone by the end of the step, so no sandbox has them. */
@@ -59,7 +62,8 @@ export async function readScaffold(): Promise<Scaffold> {
 function readData<T>(draft: Draft, part: Part, schema: object): T {
   let data: unknown;
   try {
-    data = parse(draft[part], { logLevel: 'error' }) ?? {};
+    // An alias could make the data contain itself.
+    data = parse(draft[part].replace(NOTHING, ''), { logLevel: 'error', maxAliasCount: 0 }) ?? {};
   } catch (error) {
     throw new Unreadable(`<${part}> is not YAML: ${messageOf(error)}`);
   }
@@ -84,15 +88,24 @@ function specificationSchema(fixture: FixtureFile): object {
 }
 
 /** The parts of a draft that are data. Throws `Unreadable` if one is malformed. */
-export function readEnvironment(draft: Draft, { fixture }: Commission) {
-  const packages = draft.packages.split(/[\s,]+/).filter((name) => name && name.toLowerCase() !== 'none');
+export function readEnvironment(draft: Draft, { axes, fixture }: Commission) {
+  const packages = draft.packages
+    .replace(NOTHING, '')
+    .split(/[\s,]+/)
+    .filter(Boolean);
   const stray = packages.find((name) => !new RegExp(PACKAGE_PATTERN).test(name));
   if (stray) throw new Unreadable(`<packages> must hold only names of Debian packages, not ${JSON.stringify(stray)}.`);
   const services = Object.entries(readData<Services>(draft, 'services', Services));
   if (services.length < (fixture?.min_services ?? 0))
     throw new Unreadable(`<services> must declare at least ${fixture?.min_services} services.`);
   const specification = fixture ? readData<object>(draft, 'fixture', specificationSchema(fixture)) : {};
-  const fill = (source = '') => template(source)(specification);
+  const fill = (source = '') => {
+    try {
+      return template(source)(specification);
+    } catch (error) {
+      throw new FatalError(`The file of the fixture ${axes.fixture_kind} has a fault: ${messageOf(error)}`);
+    }
+  };
   return { packages, services, make: fill(fixture?.make), recover: fill(fixture?.recover) };
 }
 

@@ -9,7 +9,7 @@ import type { Task } from '../tasks/task.ts';
 /** Why a task is not kept. */
 export const FLAWS = {
   unreadable_reply: 'the reply cannot be read',
-  context_limit: "the server refuses the request, or it does not fit in the model's context",
+  request_refused: "the server refuses the request, or it does not fit in the model's context",
   broken_build: 'its image does not build',
   broken_services: 'its services do not start',
   wrong_initial_state: 'its initial state does not hold',

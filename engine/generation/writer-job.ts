@@ -7,7 +7,7 @@ import type { Message } from '../models/model.ts';
 import type { Job, StageContext, WorkContext } from '../stages/stage.ts';
 import { itemRef, type Ref } from '../store/store.ts';
 import { saveTask } from '../tasks/library.ts';
-import { type Attempt, attemptTask, type Services, type StoredReply, stepsOf } from './attempt.ts';
+import { type Attempt, attemptTask, type Memory, type StoredReply, stepsOf } from './attempt.ts';
 import { type Commission, type Draft, toTaskFiles } from './draft.ts';
 import { type WrittenTask, withFeedback } from './feedback.ts';
 import { funnel } from './funnel.ts';
@@ -97,7 +97,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
     const commissioned = keyOf(commission);
     for (let number = 1; number <= max_attempts; number++) {
       const key = [author, index, number];
-      const services: Services = {
+      const memory: Memory = {
         ask(messages, temperature) {
           const ref = jsonRef('replies', key, messages, temperature);
           return stored<StoredReply>(ref, async () => {
@@ -109,7 +109,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
       };
       const attempt: Attempt = { replies: [], passed: [], gates: {} };
       attempts.push(attempt);
-      const draft = await attemptTask(commission, method, services, attempt);
+      const draft = await attemptTask(commission, method, memory, attempt);
       if (draft) return draft;
     }
     return undefined;

@@ -109,8 +109,9 @@ verifier: |
 
   It runs as root, in /. Start programs with `subprocess` and a timeout: they run as the agent, unless the program's
   own path is under /private. Hand them private data on standard input or in `tmp_path`. Never import, load or unpickle
-  what the agent made. Do all work inside test functions, and skip none. If you need a library that is not installed,
-  send <packages> again with it added.
+  what the agent made. Judge in the test's own code, since the agent can influence any program that runs as it. Do all
+  work inside test functions, and skip none. If you need a library that is not installed, send <packages> again with it
+  added.
 
   <verifier>
   One pytest file.
