@@ -63,7 +63,8 @@ export class ImageLibrary {
   async #build(source: BuildSource & { platform?: string }, task: Task, request: Request): Promise<Image> {
     const { docker } = this.#host;
     const { folder, context, dockerfile = 'Dockerfile', args = {}, target, platform } = source;
-    const tag = `tmax-task:${keyOf([folder, context, dockerfile, args, target, platform])}`;
+    // `--fresh` builds again, from whatever the FROM lines stand for by then.
+    const tag = `tmax-task:${keyOf([folder, context, dockerfile, args, target, platform, task.generation || 0])}`;
     return this.#shared(tag, async () => (await findImage(docker, tag)) ?? this.#runBuild(source, tag, task, request));
   }
 
