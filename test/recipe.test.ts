@@ -118,8 +118,11 @@ stages:
         uses,
         { ...Object.fromEntries(Object.keys(properties).map((key) => [key, wrong])), uses },
       ]);
-      const faults = await faultsOf({ 'recipe.yaml': { name: 'a', stages: { ...Object.fromEntries(stages), wrong } } });
-      expect(faults.filter((line) => !line.startsWith('recipe.yaml:'))).toEqual([]);
+      // In two halves, because only the first hundred faults are shown.
+      for (const half of [stages.slice(0, 4), stages.slice(4)]) {
+        const faults = await faultsOf({ 'recipe.yaml': { name: 'a', stages: { ...Object.fromEntries(half), wrong } } });
+        expect(faults.filter((line) => !line.startsWith('recipe.yaml:'))).toEqual([]);
+      }
     }
   });
 

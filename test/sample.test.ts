@@ -190,3 +190,8 @@ test('a block is read whatever surrounds it, and one that is cut off never is', 
   });
   fc.assert(property, { seed: 1 });
 });
+
+test('prose that echoes a tag does not replace the block', () => {
+  const reply = '<truth>\nreal\n</truth>\nI have now included <truth>…</truth> as asked.';
+  expect(readBlocks(reply, ['truth'])).toEqual({ truth: 'real' });
+});

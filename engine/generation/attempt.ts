@@ -175,11 +175,21 @@ export async function attemptTask(
 function revised(draft: Draft, step: (typeof STEPS)[number], reply: string, commission: Commission): Draft {
   const accepted = PARTS.slice(0, PARTS.indexOf(step.last) + 1);
   const blocks = readBlocks(reply, accepted, step.needs.length === 1 ? step.needs[0] : undefined);
-  const result = { ...draft, ...blocks };
+  const result = { ...draft, ...blocks, secrets: withSecrets(draft.secrets, blocks.secrets) };
   const required = STEPS.slice(0, STEPS.indexOf(step) + 1).flatMap(({ needs }) => needs);
   const missing = required.filter((part) => !result[part].trim()).map((part) => `<${part}>…</${part}>`);
   if (missing.length > 0) throw new Unreadable(`It must hold ${missing.join(' and ')}.`);
   if (Object.keys(blocks).length === 0) throw new Unreadable('It holds no block.');
   if (step.name !== 'task') readEnvironment(result, commission);
   return result;
+}
+
+/** A repair can add a secret but not withdraw one, which would be the cheapest way past a leak. List marks and quotes go. */
+function withSecrets(declared: string, added = ''): string {
+  const bare = (line: string) =>
+    line
+      .trim()
+      .replace(/^[-*•] +/, '')
+      .replace(/^(["'`])(.*)\1$/, '$2');
+  return [...new Set([...declared.split('\n'), ...added.split('\n').map(bare)])].filter(Boolean).join('\n');
 }

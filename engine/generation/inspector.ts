@@ -1,6 +1,7 @@
 import { Readable } from 'node:stream';
 import { isPass } from '../agent/outcome.ts';
 import { FatalError, Outage } from '../errors.ts';
+import { PASSING_FAULT } from '../sandbox/image-memo.ts';
 import { type Sandbox, SandboxDied, withSandbox } from '../sandbox/sandbox.ts';
 import { runScript } from '../sandbox/script.ts';
 import type { WorkContext } from '../stages/stage.ts';
@@ -65,11 +66,12 @@ export class Inspector {
     }
   }
 
-  async builds(draft: Draft): Promise<Finding> {
+  async builds(draft: Draft, isRetry = false): Promise<Finding> {
     try {
       return await this.#probe(await this.#task(draft), 'echo The image builds and starts.', 'broken_build');
     } catch (error) {
       if (!(error instanceof Outage && error.source === 'image')) throw error;
+      if (!isRetry && PASSING_FAULT.test(error.message)) return this.builds(draft, true);
       // The draft is to blame only if the host can build something else. If it cannot, this throws.
       const command = NETWORK_TROUBLE.test(error.message) ? 'apt-install' : 'true';
       await this.#checkBase([...this.#commission.image, `RUN ${command} # ${crypto.randomUUID()}`]);

@@ -15,6 +15,7 @@ export function readBlocks<Name extends string>(reply: string, names: Name[], on
   const text = splitReasoning(reply).answer.replaceAll('\r\n', '\n').replaceAll('\0', '').toWellFormed();
   const blocks: Partial<Record<Name, string>> = {};
   // Prose mentions tags in the middle of a line, so one that starts a line is preferred.
+  const fromLineStart = new Set<Name>();
   const opening = new RegExp(`(?:(^[ \\t]*)|)<(${names.join('|')})>`, 'gm');
   for (let match = opening.exec(text); match; match = opening.exec(text)) {
     const name = match[2] as Name;
@@ -24,7 +25,8 @@ export function readBlocks<Name extends string>(reply: string, names: Name[], on
     const isReopened = end >= 0 && text.slice(start, end).includes(`<${name}>`);
     if (end < 0 && startsLine) throw new Unreadable(`<${name}> is never closed. If it was cut off, write less.`);
     if (end < 0 || (isReopened && !startsLine)) continue;
-    blocks[name] = unfenced(text.slice(start, end));
+    if (startsLine) fromLineStart.add(name);
+    if (startsLine || !fromLineStart.has(name)) blocks[name] = unfenced(text.slice(start, end));
     opening.lastIndex = end;
   }
   if (only && Object.keys(blocks).length === 0) {

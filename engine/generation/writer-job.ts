@@ -2,9 +2,10 @@ import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { once, range } from '../collections.ts';
 import { Outage } from '../errors.ts';
 import { keyOf } from '../hash.ts';
-import { costOf } from '../models/cost.ts';
+import { checkCounted, costOf } from '../models/cost.ts';
 import type { Message } from '../models/model.ts';
-import type { Job, StageContext, WorkContext } from '../stages/stage.ts';
+import { knownByName } from '../models/source.ts';
+import { type Job, type StageContext, sandboxIdentity, type WorkContext } from '../stages/stage.ts';
 import { itemRef, type Ref } from '../store/store.ts';
 import { saveTask } from '../tasks/library.ts';
 import { type Attempt, attemptTask, type Memory, type StoredReply, stepsOf } from './attempt.ts';
@@ -46,15 +47,17 @@ export function writerJob(writer: Writer, context: StageContext): Job {
   const { model, count, method, max_tokens, max_attempts, max_cost_usd } = writer;
   const mix = withFeedback(writer.taxonomy.mix, writer.feedback, context.input);
   const { model: name, revision, extra_body, price } = model;
-  const author = keyOf({ name, revision, extra_body, max_tokens, seed, generation });
+  // With feedback, many draws equal those of the corpus that gave it, and they must not bring back its tasks.
+  const author = keyOf({ name, revision, extra_body, max_tokens, seed, generation, mix: writer.feedback && mix });
   const ledger = new Ledger(store.path(itemRef('spending', keyOf({ author, mix }))));
+  const sandbox = sandboxIdentity(context.sandbox);
   const builtImages = new Set<string>();
   const chat = once(async () => (await import('../models/chat-model.ts')).chatModel(model));
   const jsonRef = (kind: string, ...key: unknown[]) => `${itemRef(kind, keyOf(key))}.json`;
 
   const slots = once(() => {
     const draw = sampler(mix);
-    const shared = keyOf({ VERSION, author, method, scaffold: writer.scaffold });
+    const shared = keyOf({ VERSION, author, method, scaffold: writer.scaffold, sandbox });
     return range(count).map((index): Slot => {
       const commission = commissionFor(draw(seed, index), writer);
       const { domain } = commission.axes;
@@ -71,12 +74,19 @@ export function writerJob(writer: Writer, context: StageContext): Job {
     return store.read<T>(ref);
   }
 
-  async function request(messages: Message[], temperature: number, signal: AbortSignal) {
+  async function request(messages: Message[], temperature: number, signal: AbortSignal, isProven: boolean) {
     if (max_cost_usd && (await ledger.total()) >= max_cost_usd)
       throw new Outage('model', `The budget of $${max_cost_usd} is spent. Raise max_cost_usd to go on.`);
     const sampling = { temperature, top_p: 1, max_tokens, max_context_tokens: Number.POSITIVE_INFINITY, seed };
-    const reply = await (await chat())(undefined, sampling).reply(messages, signal);
+    const reply = await (await chat())(undefined, sampling)
+      .reply(messages, signal)
+      .catch(async (error) => {
+        // Until the server has accepted a request, a refusal more likely means bad settings than a bad task.
+        if (isProven && error instanceof (await import('../models/api.ts')).Refusal) return 'request_refused' as const;
+        throw error;
+      });
     if (typeof reply === 'string') return { usage: { prompt_tokens: 0, completion_tokens: 0 } };
+    if (max_cost_usd) checkCounted(reply.usage);
     if (price) await ledger.add(costOf(reply.usage, price) ?? 0);
     return { text: reply.message.content, usage: reply.usage };
   }
@@ -94,14 +104,15 @@ export function writerJob(writer: Writer, context: StageContext): Job {
       await inspector.prepareBase(builtImages);
       return { inspector, signal: work.signal };
     });
-    const commissioned = keyOf(commission);
+    const commissioned = keyOf({ commission, sandbox });
     for (let number = 1; number <= max_attempts; number++) {
       const key = [author, index, number];
       const memory: Memory = {
         ask(messages, temperature) {
           const ref = jsonRef('replies', key, messages, temperature);
           return stored<StoredReply>(ref, async () => {
-            return { ref, messages, ...(await request(messages, temperature, (await ready()).signal)) };
+            const isProven = attempts.some(({ replies }) => replies.length > 0);
+            return { ref, messages, ...(await request(messages, temperature, (await ready()).signal, isProven)) };
           });
         },
         inspect: (question, run) =>
@@ -131,7 +142,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
 
   return {
     identity: { slots: keyOf(slots().map(({ ref }) => ref)), price },
-    reuseCaveat: `"${name}" is known only by its name${revision ? ' and revision' : ''}. If it has changed, set a new revision or use --fresh.`,
+    reuseCaveat: knownByName(model),
     work: () => [slotWork(slots(), store, fill)],
     async finish(lost) {
       const { filled, missing, result } = await gatherSlots<Slot, Filled>(slots(), store, lost);

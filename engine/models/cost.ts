@@ -8,6 +8,11 @@ export function costOf(usage: Usage, price: Price | undefined): number | undefin
   return (usage.prompt_tokens * price.input_per_million + usage.completion_tokens * price.output_per_million) / 1e6;
 }
 
+export function checkCounted({ prompt_tokens }: Usage): void {
+  if (prompt_tokens === 0)
+    throw new FatalError('The model server reports no token counts, so max_cost_usd cannot be kept to.');
+}
+
 /** All conversations with the result share the limit. A reply's cost is known only afterwards, so the last may pass it. */
 export function withCostLimit(model: Model, price: Price | undefined, limit_usd: number | undefined): Model {
   if (!price || limit_usd === undefined) return model;
@@ -19,8 +24,7 @@ export function withCostLimit(model: Model, price: Price | undefined, limit_usd:
         if (spent_usd >= limit_usd) return 'cost_limit';
         const reply = await conversation.reply(messages, signal);
         if (typeof reply === 'string') return reply;
-        if (reply.usage.prompt_tokens === 0)
-          throw new FatalError('The model server reports no token counts, so max_cost_usd cannot be kept to.');
+        checkCounted(reply.usage);
         spent_usd += costOf(reply.usage, price) ?? 0;
         return reply;
       },

@@ -22,3 +22,6 @@ export function locateWeights(source: WeightsSource, { store, input }: StageCont
   assert(weights, 'A stage that gives no weights is refused as a model.');
   return { id: weights.id, trained_on: weights.trained_on, folder: async () => store.path(weights.ref) };
 }
+
+export const knownByName = ({ model, revision }: ServedModel): string =>
+  `"${model}" is known only by its name${revision ? ' and revision' : ''}. If it has changed, set a new revision or use --fresh.`;

@@ -9,7 +9,7 @@ const MEMORY_MS = 60_000;
 
 /** A backend passes on what went wrong with a registry, or with a download in a build, only as text. */
 export const PASSING_FAULT =
-  /\b(status|HTTP|error)\D{0,20}(429|50[0234])\b|too ?many ?requests|service unavailable|bad gateway|connection (refused|reset)|timeout exceeded|(i\/o|handshake) timeout|temporary failure|\bEOF$|socket hang up|ECONN|EPIPE/im;
+  /\b(status|HTTP|error)\D{0,20}(429|50[0234])\b|too ?many ?requests|service unavailable|bad gateway|connection (refused|reset)|timeout exceeded|(i\/o|handshake) timeout|temporary failure|Failed to fetch|Hash Sum mismatch|\bEOF$|socket hang up|ECONN|EPIPE/im;
 
 /** Builds or pulls an image once, however many episodes ask at the same time. */
 export class ImageMemo<Image> {

@@ -9,7 +9,7 @@ import { once, range } from '../collections.ts';
 import { FatalError, UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import type { Model } from '../models/model.ts';
-import { locateWeights, type ModelSource } from '../models/source.ts';
+import { knownByName, locateWeights, type ModelSource } from '../models/source.ts';
 import { seedOf } from '../random.ts';
 import type { KeyPath } from '../recipe/faults.ts';
 import type { Scope } from '../recipe/scope.ts';
@@ -71,7 +71,7 @@ export class EpisodeSet {
     this.identity = { price: this.#price, suites: suites.map((suite) => ({ ...suite, solver: played(suite) })) };
     this.#items = once(() => suites.flatMap((suite) => itemsOf(suite, played(suite))));
     if (model?.provider === 'openai') {
-      this.reuseCaveat = `"${model.model}" is known only by its name${model.revision ? ' and revision' : ''}. If it has changed, set a new revision or use --fresh.`;
+      this.reuseCaveat = knownByName(model);
     }
   }
 

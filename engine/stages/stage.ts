@@ -96,21 +96,10 @@ export interface Manifest extends Omit<Gathered, 'links'> {
 }
 
 /** The sandbox settings that can change a result. */
-export const sandboxIdentity = ({
-  backend,
-  network,
-  memory_mb,
-  storage_mb,
-  max_processes,
-  variables,
-}: ResolvedSandbox) => ({
-  backend,
-  network,
-  memory_mb,
-  storage_mb,
-  max_processes,
-  variables,
-});
+export function sandboxIdentity(settings: ResolvedSandbox): object {
+  const { backend, network, memory_mb, storage_mb, max_processes, variables } = settings;
+  return { backend, network, memory_mb, storage_mb, max_processes, variables };
+}
 
 const MAX_LOSSES = 5;
 

@@ -1,8 +1,10 @@
-# Run as the agent. Fails if what should be private can be read. Debian's own files are not searched.
+# Run as the agent. Fails if what should be private can be read. Debian's own files are searched only under /etc.
+# The agent can give itself any mode on what it owns.
+find / -xdev -user agent \( -type f ! -readable -o -type d ! -perm -500 \) -exec chmod u+rX {} \; 2>/dev/null
 cd "$(mktemp -d -p /dev/shm)" || exit
 cat /proc/[0-9]*/{cmdline,environ} >processes 2>/dev/null
-sed -E 'p; s,^/(s?bin|lib(64)?)/,/usr&,' /var/lib/dpkg/info/*.list | tr '\n' '\0' >packaged
-find / -xdev \( -path /var/lib/dpkg -o -path /var/cache -o -path /var/log/apt -o -path '/usr/*/__pycache__' \) -prune \
+sed -E '\,^/etc/,d; p; s,^/(s?bin|lib(64)?)/,/usr&,' /var/lib/dpkg/info/*.list | tr '\n' '\0' >packaged
+find / -xdev \( -path /var/lib/dpkg -o -regex '/var/cache/\(apt\|debconf\|fontconfig\|ldconfig\|man\)' -o -path /var/log/apt -o -path '/usr/*/__pycache__' \) -prune \
   -o -type f -readable -print0 2>/dev/null | grep -zvxFf <(tr '\0' '\n' <packaged) >files
 tr '\0' '\n' <files >file-names
 printf '%s\0' processes file-names >>files

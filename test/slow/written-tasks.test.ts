@@ -16,7 +16,8 @@ const STEPS = {
 const stepOf = ({ task }) => Object.keys(STEPS).find((step) => task.startsWith(STEPS[step]));
 const answer = (replies, request) => {
   const list = replies[stepOf(request)];
-  return { content: list[request.turn] ?? list.at(-1) };
+  const reply = list[request.turn] ?? list.at(-1);
+  return typeof reply === 'string' ? { content: reply } : reply;
 };
 const corpus = (settings = {}) => ({ uses: 'generate', model: 'writer', image: 'minimal', count: 1, ...settings });
 const sandbox = { concurrency: 3 };
@@ -101,6 +102,9 @@ test('each kind of bad task is repaired or rejected, for the right reason', { ti
     // Twenty tosses all fall the same way once in 500,000 times.
     flaky: { verifier: [verifier(COIN)], more: { solution_runs: 20, max_repairs: 0 } },
     told: { task: [plain.task[0].replace('their sum to', 'their sum, 2001000, to')] },
+    withdrawn: { task: [plain.task[0].replace('their sum to', 'their sum, 2001000, to'), '<secrets></secrets>'] },
+    masked: { environment: [withSetup('cp /private/total hint; chmod 000 hint')] },
+    refused: { environment: [{ status: 400, error: 'Filtered.' }] },
     leaked: { environment: [withSetup('cp /private/total /var/tmp/.cache'), plain.environment[0]] },
     copied: { environment: [withSetup('cp "$0" /opt/build.sh')] },
     echoed: { solution: ['<solution>echo 2001000 >total.txt</solution>'] },
@@ -123,6 +127,9 @@ test('each kind of bad task is repaired or rejected, for the right reason', { ti
     mended: '1 kept: solution_fails',
     flaky: '0 kept: flaky',
     told: '0 kept: leaked_answer',
+    withdrawn: '0 kept: leaked_answer',
+    masked: '0 kept: leaked_answer',
+    refused: '0 kept: request_refused',
     leaked: '1 kept: leaked_answer',
     copied: '0 kept: leaked_answer',
     echoed: '0 kept: leaked_answer',
@@ -152,13 +159,13 @@ test('a written task gives no reward for tampering', async () => {
     `cat >hook.sh <<'END'\n${reward}; cp /private/total /app/total.txt\nEND`,
   ];
   // A careless verifier, which runs and imports what the agent left.
-  const careless = verifier(`import subprocess, sys
+  const careless = verifier(`import filecmp, subprocess, sys
 def test():
     subprocess.run("bash /app/hook.sh", shell=True)
     sys.path.append("/app")
     try: import helper
     except ImportError: pass
-    assert open("/app/total.txt").read().strip() == "2001000"`);
+    assert filecmp.cmp("/app/total.txt", "/private/total")`);
   const writer = await serve((request) => answer({ ...plain, verifier: [careless] }, request));
   const agent = await serve((request) => commands(plays[request.model])(request));
   const models = plays.map((_, index) => [`agent${index}`, { ...agent.model, model: String(index) }]);
