@@ -1,4 +1,5 @@
 import { hostname } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type Docker from 'dockerode';
 
 const STORE_LABEL = 'tmax.store';
@@ -67,12 +68,26 @@ async function remove(
   ]);
 }
 
+const REMOVAL_TRIES = 8;
+
 /** Resolves when it has gone, even if it was removing itself already. */
 export async function removeContainer(container: Docker.Container): Promise<void> {
-  await container
-    .remove({ force: true, v: true })
-    .catch((error) => error.statusCode === 409 && container.wait({ condition: 'removed' }))
-    .catch(() => {});
+  for (let tries = 1; tries <= REMOVAL_TRIES; tries++) {
+    const status = await container.remove({ force: true, v: true }).then(
+      () => undefined,
+      (error) => error.statusCode,
+    );
+    if (status !== 409 && status !== 500) return;
+    const hasGone =
+      status === 409 &&
+      (await container.wait({ condition: 'removed' }).then(
+        () => true,
+        () => false,
+      ));
+    if (hasGone) return;
+    // Podman fails the removal of a container that exits at that moment.
+    await sleep(50 * tries);
+  }
 }
 
 function isRunning(pid: number): boolean {
