@@ -1,8 +1,9 @@
 import { join } from 'node:path';
+import { groupBy } from '../engine/collections.ts';
 import { ignoring, UsageError } from '../engine/errors.ts';
 import { suggest } from '../engine/recipe/faults.ts';
 import { readHarborResult } from '../engine/report/harbor-result.ts';
-import { causeOf, groupBy, summarize } from '../engine/report/metrics.ts';
+import { causeOf, summarize } from '../engine/report/metrics.ts';
 import { compare, differencesByTask } from '../engine/report/pairing.ts';
 import { byModelAndSuite, type Cell, type Result } from '../engine/report/result.ts';
 import { isScored, readStageResult } from '../engine/report/stage-result.ts';

@@ -1,4 +1,5 @@
-import { groupBy, type Metrics } from '../engine/report/metrics.ts';
+import { groupBy } from '../engine/collections.ts';
+import type { Metrics } from '../engine/report/metrics.ts';
 import type { Scores, SuiteMetrics } from '../engine/report/result.ts';
 import type { StageResult } from '../engine/runs/results.ts';
 import { decimal, percent, plain, table } from './output.ts';

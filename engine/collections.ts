@@ -20,3 +20,15 @@ export function once<T>(make: () => T): () => T {
     return made.value;
   };
 }
+
+export function groupBy<T>(values: readonly T[], keyOf: (value: T) => string): Map<string, T[]> {
+  const groups = new Map<string, T[]>();
+  for (const value of values) {
+    const key = keyOf(value);
+    if (!groups.get(key)?.push(value)) groups.set(key, [value]);
+  }
+  return groups;
+}
+
+export const tally = (names: string[]): Record<string, number> =>
+  Object.fromEntries([...groupBy(names, (name) => name)].map(([name, { length }]) => [name, length]));

@@ -1,23 +1,11 @@
 import type { Recipe } from '../../schemas/recipe.ts';
-import type { Uses } from '../../schemas/stages/index.ts';
+import { PRODUCTS, type Product } from '../../schemas/stages/index.ts';
 import { lookup } from '../collections.ts';
 import { UsageError } from '../errors.ts';
 import type { ModelSource, WeightsSource } from '../models/source.ts';
 import { resolveWeights } from '../models/weights.ts';
 import { Faults, faultLine, type KeyPath, suggest } from './faults.ts';
 import type { Layers } from './layers.ts';
-
-export type Product = 'tasks' | 'episodes' | 'weights' | 'scores';
-
-const PRODUCTS: Record<Uses, Product> = {
-  generate: 'tasks',
-  import: 'tasks',
-  filter: 'tasks',
-  solve: 'episodes',
-  sft: 'weights',
-  rl: 'weights',
-  evaluate: 'scores',
-};
 
 /** The faults of one recipe, gathered so that all of them are reported at once. */
 export class Findings {

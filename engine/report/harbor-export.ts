@@ -4,13 +4,14 @@ import { basename, dirname, join, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { Episode, Outcome, Transcript } from '../agent/outcome.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
+import { groupBy } from '../collections.ts';
 import { ignoring, UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { packagePath } from '../paths.ts';
 import { readJson } from '../store/store.ts';
 import { toAtif } from './atif.ts';
 import { exceptionFor } from './harbor-errors.ts';
-import { groupBy, summarize } from './metrics.ts';
+import { summarize } from './metrics.ts';
 import type { Cell, ReportedEpisode } from './result.ts';
 
 interface Job {

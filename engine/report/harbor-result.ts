@@ -5,11 +5,11 @@ import { text } from 'node:stream/consumers';
 import type { Outcome } from '../agent/outcome.ts';
 import { checkedAgainstLog, gradedBy } from '../agent/verdict.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
-import { sum } from '../collections.ts';
+import { groupBy, sum } from '../collections.ts';
 import { ignoring, UsageError } from '../errors.ts';
 import { readJson } from '../store/store.ts';
 import { causeFor } from './harbor-errors.ts';
-import { groupBy, summarize } from './metrics.ts';
+import { summarize } from './metrics.ts';
 import type { Result } from './result.ts';
 
 const LOG_BYTES = 64 * 1024;

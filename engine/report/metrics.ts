@@ -1,5 +1,5 @@
 import { isPass, type Lost, type Outcome, scoreOf } from '../agent/outcome.ts';
-import { mean, range, sum } from '../collections.ts';
+import { groupBy, mean, range, sum, tally } from '../collections.ts';
 import type { Usage } from '../models/model.ts';
 import { clusteredStandardError } from './statistics.ts';
 
@@ -42,18 +42,6 @@ export function passAtEachK(attempts: number, passes: number): number[] {
     return drawn === 0 ? passes / attempts : 1 - allFail;
   });
 }
-
-export function groupBy<T>(values: readonly T[], keyOf: (value: T) => string): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const value of values) {
-    const key = keyOf(value);
-    if (!groups.get(key)?.push(value)) groups.set(key, [value]);
-  }
-  return groups;
-}
-
-const tally = (names: string[]): Record<string, number> =>
-  Object.fromEntries([...groupBy(names, (name) => name)].map(([name, { length }]) => [name, length]));
 
 export const causeOf = (outcome: Outcome | Lost): string | undefined =>
   outcome.kind === 'graded' ? undefined : outcome.kind === 'lost' ? `lost_${outcome.cause}` : outcome.cause;

@@ -1,6 +1,6 @@
 import { scoreOf } from '../agent/outcome.ts';
-import { mean } from '../collections.ts';
-import { groupBy, outcomesOf, type ScoredEpisode } from './metrics.ts';
+import { groupBy, mean } from '../collections.ts';
+import { outcomesOf, type ScoredEpisode } from './metrics.ts';
 import { clusteredStandardError, t95 } from './statistics.ts';
 
 /** One result less another, over the tasks that both have scores for. */

@@ -1,4 +1,5 @@
-import { groupBy, type Metrics, type ScoredEpisode } from './metrics.ts';
+import { groupBy } from '../collections.ts';
+import type { Metrics, ScoredEpisode } from './metrics.ts';
 import type { Comparison } from './pairing.ts';
 
 export interface SuiteMetrics extends Metrics {

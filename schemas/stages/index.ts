@@ -22,3 +22,15 @@ export type Uses = keyof typeof stageSchemas;
 export type StageSettings<U extends Uses = Uses> = Static<(typeof stageSchemas)[U]>;
 export type Optimizer = Pick<StageSettings<'sft'>, keyof ReturnType<typeof optimizerFields>>;
 export type Precision = Optimizer['precision'];
+
+export type Product = 'tasks' | 'episodes' | 'weights' | 'scores';
+
+export const PRODUCTS: Record<Uses, Product> = {
+  generate: 'tasks',
+  import: 'tasks',
+  filter: 'tasks',
+  solve: 'episodes',
+  sft: 'weights',
+  rl: 'weights',
+  evaluate: 'scores',
+};
