@@ -4,7 +4,7 @@ import { UsageError } from '../errors.ts';
 import { violations } from '../recipe/validate.ts';
 import { cannotProvide, defineEnvironment, isBuildable, networkMode } from './environment.ts';
 import { filesIn, hasFile, type TaskFile, textOf } from './files.ts';
-import { type Solution, type Step, type TaskDefinition, TURN_MARK, type Verifier } from './task.ts';
+import { type Solution, type Step, type TaskDefinition, type TaskSummary, TURN_MARK, type Verifier } from './task.ts';
 
 const DEFAULT_VERIFIER_TIMEOUT_S = 600;
 
@@ -28,6 +28,12 @@ export function defineTask(files: TaskFile[]): TaskDefinition {
   return { name: toml.task?.name, environment, steps, reward_strategy: toml.multi_step_reward_strategy };
 }
 
+export function summarizeTask(files: TaskFile[]): TaskSummary {
+  const { metadata, steps } = parseToml(textOf(files, 'task.toml') ?? '');
+  const instructions = (steps.length > 0 ? steps : [undefined]).map((step) => instructionOf(step, files));
+  return { instruction: instructions.join('\n\n'), metadata };
+}
+
 function parseToml(text: string): TaskToml {
   let data: unknown;
   try {
@@ -44,10 +50,15 @@ function parseToml(text: string): TaskToml {
 /** A step's own file or folder first, then the task's. */
 const placesOf = (step: StepToml | undefined, name: string) => (step ? [`steps/${step.name}/${name}`, name] : [name]);
 
+function instructionOf(step: StepToml | undefined, files: TaskFile[]): string {
+  const [path = ''] = placesOf(step, 'instruction.md');
+  const instruction = withoutCanary(textOf(files, path) ?? '');
+  if (!instruction) throw new UsageError(`${path} is missing or empty`);
+  return instruction;
+}
+
 function defineStep(toml: TaskToml, step: StepToml | undefined, files: TaskFile[]): Step {
-  const [instructionPath = ''] = placesOf(step, 'instruction.md');
-  const instruction = withoutCanary(textOf(files, instructionPath) ?? '');
-  if (!instruction) throw new UsageError(`${instructionPath} is missing or empty`);
+  const instruction = instructionOf(step, files);
   const agent = { ...toml.agent, ...step?.agent };
   refuseNetworkChange(agent.network_mode, networkMode(toml.environment));
   const workdir = `steps/${step?.name}/workdir`;

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { createReadStream, createWriteStream } from 'node:fs';
+import { createReadStream, createWriteStream, readFileSync } from 'node:fs';
 import { chmod, lstat, mkdir, readdir, readFile, readlink, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
@@ -92,3 +92,6 @@ export async function writeTaskFiles(root: string, files: TaskFile[]): Promise<v
     if ('executable' in file) await chmod(path, file.executable ? 0o755 : 0o644);
   }
 }
+
+export const contentOf = (file: TaskFile & { type: 'text' | 'file' }): Buffer =>
+  file.type === 'text' ? Buffer.from(file.text) : readFileSync(file.source);

@@ -1,8 +1,9 @@
 import { LRUCache } from 'lru-cache';
+import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { itemRef, type Ref, type Store } from '../store/store.ts';
-import { defineTask } from './define.ts';
+import { defineTask, summarizeTask } from './define.ts';
 import { digestFiles, listTaskFiles, type TaskFile, writeTaskFiles } from './files.ts';
-import type { Task, TaskDefinition, TaskRef } from './task.ts';
+import type { Task, TaskDefinition, TaskRef, TaskSummary } from './task.ts';
 
 export const taskRef = (digest: string): Ref => itemRef('tasks', digest);
 
@@ -31,4 +32,20 @@ export function taskSet(tasks: TaskRef[]) {
     tasks.map(({ name, digest }) => [encodeURIComponent(name).replace(/^\.|\.json$/g, '_'), taskRef(digest)]),
   );
   return { metrics: { tasks: tasks.length }, tasks, links };
+}
+
+export const gatherTasks = async (_store: Store, tasks: TaskRef[]) => taskSet(tasks);
+
+export const taskFiles = (store: Store, { digest }: TaskRef): Promise<TaskFile[]> =>
+  listTaskFiles(store.path(taskRef(digest)));
+
+/** The results are in the order of `tasks`, and the calls in any order. Only the results stay in memory. */
+export function mapTasks<T extends TaskRef, R>(
+  store: Store,
+  tasks: T[],
+  map: (task: T & TaskSummary, index: number) => R,
+): Promise<R[]> {
+  return mapLimit([...tasks.entries()], FILES_AT_ONCE, async ([index, task]) =>
+    map({ ...task, ...summarizeTask(await taskFiles(store, task)) }, index),
+  );
 }

@@ -7,6 +7,14 @@ export interface TaskRef {
   digest: string;
 }
 
+/** What is read of every task in a corpus. */
+export interface TaskSummary {
+  /** Of all its steps. */
+  instruction: string;
+  /** The table of that name in task.toml, which holds the axes. */
+  metadata: Record<string, unknown>;
+}
+
 /** In a solve.sh, this line starts a command that `oracle` plays as a turn of its own. */
 export const TURN_MARK = '\n# tmax:turn\n';
 
