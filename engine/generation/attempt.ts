@@ -32,7 +32,7 @@ export interface Memory {
 export type StepName = (typeof STEPS)[number]['name'];
 
 /** The record of one try at a task. It is filled in as the try goes, so one that is interrupted is counted too. */
-export interface Attempt {
+export interface WritingRecord {
   replies: { step: StepName; ref: string; usage: Usage; flaw?: Flaw; evidence?: string }[];
   /** The steps that it got through. */
   passed: StepName[];
@@ -120,7 +120,7 @@ export async function attemptTask(
   commission: Commission,
   method: Method,
   { ask, inspect }: Memory,
-  record: Attempt,
+  record: WritingRecord,
 ): Promise<Draft | undefined> {
   let draft = EMPTY_DRAFT;
 
@@ -151,7 +151,7 @@ export async function attemptTask(
         messages,
         method[step.name === 'task' ? 'temperature' : 'code_temperature'],
       );
-      const entry: Attempt['replies'][number] = { step: step.name, ref, usage };
+      const entry: WritingRecord['replies'][number] = { step: step.name, ref, usage };
       record.replies.push(entry);
       const finding: Finding | undefined =
         text === undefined ? { flaw: 'request_refused', evidence: '' } : await review(step, text);

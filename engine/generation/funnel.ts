@@ -1,11 +1,16 @@
 import type { Price } from '../../schemas/models.ts';
 import { sum } from '../collections.ts';
 import { costOf } from '../models/cost.ts';
-import type { Attempt, StepName } from './attempt.ts';
+import type { StepName, WritingRecord } from './attempt.ts';
 import { FLAWS } from './gates.ts';
 
 /** How many attempts got through each step, why the rest did not, and what it cost, failures included. */
-export function funnel(attempts: Attempt[], steps: StepName[], kept: number, price?: Price): Record<string, number> {
+export function funnel(
+  attempts: WritingRecord[],
+  steps: StepName[],
+  kept: number,
+  price?: Price,
+): Record<string, number> {
   const replies = attempts.flatMap((attempt) => attempt.replies);
   const byFlaw = (prefix: string, flaws: (string | undefined)[]) =>
     Object.keys(FLAWS)

@@ -24,7 +24,8 @@ const MIN_SECRET_CHARS = 6;
 const MIN_LINE_CHARS = 20;
 const MAX_LINE_CHARS = 1000;
 
-const NETWORK_TROUBLE = /resolv|Failed to fetch|Hash Sum mismatch|Connection (reset|refused|failed)|timed out|TLS/i;
+/** Signs that a host may have no way out at all, which unlike a `PASSING_FAULT` would not pass on a second try. */
+const NO_NETWORK = /resolv|Connection failed|timed out|TLS/i;
 const BASE_CHECK =
   'id agent && test -d /private && type apt-install setpriv && /usr/bin/python3 -I -m pytest --version';
 
@@ -71,9 +72,10 @@ export class Inspector {
       return await this.#probe(await this.#task(draft), 'echo The image builds and starts.', 'broken_build');
     } catch (error) {
       if (!(error instanceof Outage && error.source === 'image')) throw error;
-      if (!isRetry && PASSING_FAULT.test(error.message)) return this.builds(draft, true);
+      const mayPass = PASSING_FAULT.test(error.message);
+      if (mayPass && !isRetry) return this.builds(draft, true);
       // The draft is to blame only if the host can build something else. If it cannot, this throws.
-      const command = NETWORK_TROUBLE.test(error.message) ? 'apt-install' : 'true';
+      const command = mayPass || NO_NETWORK.test(error.message) ? 'apt-install' : 'true';
       await this.#checkBase([...this.#commission.image, `RUN ${command} # ${crypto.randomUUID()}`]);
       return { flaw: 'broken_build', evidence: excerpt(error.message) };
     }

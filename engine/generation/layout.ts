@@ -1,5 +1,5 @@
 import { stringify } from 'smol-toml';
-import type { TaskFile } from '../tasks/files.ts';
+import { type TaskFile, textFile } from '../tasks/files.ts';
 
 interface Layout {
   metadata: object;
@@ -24,8 +24,6 @@ export function layOut({ metadata, instruction, environment, files, ...limits }:
   };
   const all = { 'task.toml': stringify(config), 'instruction.md': `${instruction.trim()}\n`, ...files };
   return Object.entries(all).map(([path, text]) =>
-    path.endsWith('/')
-      ? { path: path.slice(0, -1), type: 'folder' }
-      : { path, type: 'text', text, executable: path.endsWith('.sh') },
+    path.endsWith('/') ? { path: path.slice(0, -1), type: 'folder' } : textFile(path, text),
   );
 }

@@ -8,7 +8,7 @@ import { knownByName } from '../models/source.ts';
 import { type Job, type StageContext, sandboxIdentity, type WorkContext } from '../stages/stage.ts';
 import { itemRef, type Ref } from '../store/store.ts';
 import { saveTask } from '../tasks/library.ts';
-import { type Attempt, attemptTask, type Memory, type StoredReply, stepsOf } from './attempt.ts';
+import { attemptTask, type Memory, type StoredReply, stepsOf, type WritingRecord } from './attempt.ts';
 import { type Commission, type Draft, toTaskFiles } from './draft.ts';
 import { type WrittenTask, withFeedback } from './feedback.ts';
 import { funnel } from './funnel.ts';
@@ -32,7 +32,7 @@ interface Slot {
 /** The item of a slot that has its task. */
 interface Filled {
   digest: string;
-  attempts: Attempt[];
+  attempts: WritingRecord[];
 }
 
 /** Ends a replay where the store's answers do. */
@@ -94,7 +94,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
   /** Without `work`, it only replays what the store holds. `attempts` grows as it goes. */
   async function write(
     { index, commission }: Slot,
-    attempts: Attempt[],
+    attempts: WritingRecord[],
     work?: WorkContext,
   ): Promise<Draft | undefined> {
     const ready = once(async () => {
@@ -118,7 +118,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
         inspect: (question, run) =>
           stored(jsonRef('findings', VERSION, key, commissioned, question), async () => run((await ready()).inspector)),
       };
-      const attempt: Attempt = { replies: [], passed: [], gates: {} };
+      const attempt: WritingRecord = { replies: [], passed: [], gates: {} };
       attempts.push(attempt);
       const draft = await attemptTask(commission, method, memory, attempt);
       if (draft) return draft;
@@ -127,15 +127,15 @@ export function writerJob(writer: Writer, context: StageContext): Job {
   }
 
   async function fill(slot: Slot, work: WorkContext): Promise<Filled> {
-    const attempts: Attempt[] = [];
+    const attempts: WritingRecord[] = [];
     const draft = await write(slot, attempts, work);
     if (draft) return { digest: await saveTask(store, toTaskFiles(draft, slot.commission)), attempts };
     const reason = FLAWS[attempts.at(-1)?.dropped ?? 'unreadable_reply'];
     throw new Outage('model', `No sound task within max_attempts (${max_attempts}). In the last, ${reason}.`);
   }
 
-  async function replay(slot: Slot): Promise<Attempt[]> {
-    const attempts: Attempt[] = [];
+  async function replay(slot: Slot): Promise<WritingRecord[]> {
+    const attempts: WritingRecord[] = [];
     await write(slot, attempts).catch((error) => error instanceof NotStored || Promise.reject(error));
     return attempts.filter(({ replies }) => replies.length > 0);
   }
