@@ -1,8 +1,9 @@
-import { type Static, type TObject, Type } from '@sinclair/typebox';
+import { type Static, type TObject, type TSchema, Type } from '@sinclair/typebox';
 import { NAME_PATTERN, NAME_RULE, Named, Strict, Text } from './fields.ts';
 import { type ModelSettings, providers } from './models.ts';
 import { SandboxSettings } from './sandbox.ts';
 import { type StageSettings, stageSchemas } from './stages/index.ts';
+import { Sweep } from './sweep.ts';
 
 /** A union told apart by one key, written so that only the chosen variant's faults are reported. */
 const Tagged = <T>(tag: string, variants: Record<string, TObject>) =>
@@ -17,16 +18,34 @@ const Tagged = <T>(tag: string, variants: Record<string, TObject>) =>
     })),
   });
 
+export const MAX_STAGES = 500;
+
+export const AnyStage = Tagged<StageSettings>(
+  'uses',
+  Object.fromEntries(
+    Object.entries(stageSchemas).map(([uses, schema]) => [
+      uses,
+      { ...schema, properties: { ...schema.properties, sweep: Sweep } },
+    ]),
+  ),
+);
+
 export const Recipe = Strict({
   name: Text('Names the run, and is its workflow id.', { pattern: NAME_PATTERN, rule: NAME_RULE }),
   extends: Type.Optional(Text('A recipe to start from, by path or shipped name.')),
   seed: Type.Integer({ default: 42, description: 'Seeds every stage that sets none.' }),
   sandbox: SandboxSettings,
   models: Named(Tagged<ModelSettings>('provider', providers), { default: {}, description: 'Models, by name.' }),
-  stages: Named(Tagged<StageSettings>('uses', stageSchemas), {
+  stages: Named(AnyStage, {
     minProperties: 1,
-    maxProperties: 500,
+    maxProperties: MAX_STAGES,
     description: 'Stages, by name. The stages that each one names give the order.',
   }),
 });
 export type Recipe = Static<typeof Recipe>;
+
+/** A recipe less what is in its stages, which are checked once their sweeps are expanded. */
+export const RecipeOutline: TSchema = {
+  ...Recipe,
+  properties: { ...Recipe.properties, stages: { ...Recipe.properties.stages, additionalProperties: true } },
+};

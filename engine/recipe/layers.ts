@@ -5,28 +5,43 @@ import { messageOf, UsageError } from '../errors.ts';
 import { Faults, faultLine, type KeyPath } from './faults.ts';
 import { displayPath, findYaml, readYaml, type Source } from './yaml-file.ts';
 
-/** `depth` is the length of the path that a `--set` names. */
-type Layer = Source & { depth?: number };
+/** `depth` is the length of the path that a `--set` or a sweep names. */
+export type Layer = Source & { depth?: number };
 
 /** An axis's weights, in a stage or in a mix. They are one distribution, so they are replaced whole. */
 const isAxis = (path: KeyPath) => path.at(-2) === 'axes' && path.length === (path[0] === 'stages' ? 4 : 2);
+
+/** In a sweep's named settings, `null` is kept, to delete the stage's own key. */
+const isSweptSetting = (path: KeyPath) => path[0] === 'stages' && path[2] === 'sweep' && path.length >= 5;
+
+// `--set` with the path of one weight changes that weight alone.
+const applyLayer = (base: unknown, { data, depth = 0 }: Layer): unknown =>
+  merge(base, data, (path) => path.length >= depth && isAxis(path));
 
 /** A recipe as the merge of its bases, its own file and its `--set` values, in that order. */
 export class Layers {
   readonly data: unknown;
   readonly #sources: Source[];
 
-  private constructor(sources: Layer[]) {
+  private constructor(sources: Source[], data: unknown) {
     this.#sources = sources;
-    this.data = sources.reduce<unknown>((merged, { data, depth = 0 }) => {
-      // `--set` with the path of one weight changes that weight alone.
-      return merge(merged, data, (path) => path.length >= depth && isAxis(path));
-    }, {});
+    this.data = data;
   }
 
   static async read(reference: string, assignments: string[], folder: string, shelf = ''): Promise<Layers> {
     const files = await readWithBases(await findYaml(reference, folder, shelf), shelf, []);
-    return new Layers([...files, ...assignments.map((assignment) => parseAssignment(assignment, folder))]);
+    const sources = [...files, ...assignments.map((assignment) => parseAssignment(assignment, folder))];
+    return new Layers(sources, sources.reduce(applyLayer, {}));
+  }
+
+  under(overlays: Layer[]): Layers {
+    return new Layers([...this.#sources, ...overlays], overlays.reduce(applyLayer, this.data));
+  }
+
+  /** Whether one key was last written by a later source than another. */
+  isLater(path: KeyPath, other: KeyPath): boolean {
+    const rank = (keys: KeyPath) => this.#sources.findLastIndex(({ data }) => valueAt(data, keys) !== undefined);
+    return valueAt(this.data, path) !== undefined && rank(path) > rank(other);
   }
 
   /** The last source that wrote the key, or as much of its path as any wrote. */
@@ -50,17 +65,20 @@ export function merge(
   if (!isRecord(overlay)) return overlay;
   const merged = new Map(Object.entries(isRecord(base) && !isReplaced(path) ? base : {}));
   for (const [key, value] of Object.entries(overlay)) {
-    if (value === null) merged.delete(key);
+    if (value === null && !isSweptSetting(path)) merged.delete(key);
     else merged.set(key, merge(merged.get(key), value, isReplaced, [...path, key]));
   }
   return Object.fromEntries(merged);
 }
 
-const valueAt = (data: unknown, path: KeyPath): unknown =>
+export const valueAt = (data: unknown, path: KeyPath): unknown =>
   path.reduce(
     (value, key) => (value instanceof Object ? lookup(value as Record<string, unknown>, key) : undefined),
     data,
   );
+
+export const nested = (path: KeyPath, value: unknown) =>
+  path.reduceRight((inner, key) => ({ [key]: inner }), value) as Source['data'];
 
 async function readWithBases(path: string, shelf: string, heirs: string[]): Promise<Source[]> {
   const source = await readYaml(path);
@@ -85,6 +103,6 @@ function parseAssignment(assignment: string, folder: string): Layer {
   } catch (error) {
     throw new UsageError(`--set ${path}: the value is not YAML: ${messageOf(error)}`);
   }
-  const data = path.split('.').reduceRight((inner, key) => ({ [key]: inner }), value) as Source['data'];
-  return { data, folder, locate: () => '--set', depth: path.split('.').length };
+  const keys = path.split('.');
+  return { data: nested(keys, value), folder, locate: () => '--set', depth: keys.length };
 }

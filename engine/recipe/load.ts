@@ -1,5 +1,5 @@
-import { Recipe } from '../../schemas/recipe.ts';
-import type { Uses } from '../../schemas/stages/index.ts';
+import { AnyStage, MAX_STAGES, type Recipe, RecipeOutline } from '../../schemas/recipe.ts';
+import type { StageSettings, Uses } from '../../schemas/stages/index.ts';
 import { isRecord, lookup } from '../collections.ts';
 import { keyOf } from '../hash.ts';
 import type { ModelSource } from '../models/source.ts';
@@ -8,7 +8,9 @@ import type { ResolvedSandbox } from '../stages/stage.ts';
 import { variablesKey } from '../tasks/variables.ts';
 import { Layers } from './layers.ts';
 import { Findings, Scope } from './scope.ts';
-import { violations } from './validate.ts';
+import { type Variant, variantsOf } from './sweep.ts';
+import { type Violation, violations } from './validate.ts';
+import { parseName } from './variant-name.ts';
 
 export interface ResolvedStage {
   name: string;
@@ -44,28 +46,27 @@ export async function loadRecipe({ recipe: reference, set = [] }: RecipeRequest)
     : Object.entries(set).map(([path, value]) => `${path}=${JSON.stringify(value)}`);
   const layers = await Layers.read(reference, assignments, process.cwd());
   const findings = new Findings(layers);
-  for (const { path, message } of violations(Recipe, layers.data)) findings.add(path, message);
-  const recipe = layers.data as Recipe;
-  if (!isRecord(recipe.stages) || !isRecord(recipe.models)) findings.throwIfAny();
+  const outlineFaults = violations(RecipeOutline, layers.data);
+  for (const { path, message } of outlineFaults) findings.add(path, message);
+  const written = layers.data as Recipe;
+  if (!isRecord(written.stages) || !isRecord(written.models)) findings.throwIfAny();
 
-  findTwins(recipe.models, findings);
+  findTwins(written.models, findings);
+  for (const name of Object.keys(written.stages)) {
+    if (lookup(written.models, name)) findings.add(['models', name], 'a stage has the same name; rename one of them');
+  }
+  const variants = expand(written.stages, findings);
+  const recipe = {
+    ...written,
+    stages: Object.fromEntries(variants.map(({ name, settings }) => [name, settings as StageSettings])),
+  };
+  // Each variant has findings of its own, so that a fault is shown at the line that gave it its value.
+  const checked = variants.map((variant) => ({ variant, findings: check(variant, outlineFaults) }));
   const stages = new Map<string, ResolvedStage>();
-  for (const [name, stage] of Object.entries(recipe.stages)) {
-    if (lookup(recipe.models, name)) findings.add(['models', name], 'a stage has the same name; rename one of them');
-    const kind = lookup(stageKinds, stage.uses);
-    if (!kind) continue;
-    const scope = new Scope(name, recipe, findings);
-    const settings = await kind.resolve(stage, scope);
-    const seed = stage.seed ?? recipe.seed;
-    stages.set(name, {
-      name,
-      uses: stage.uses,
-      needs: [...scope.needs],
-      models: scope.models,
-      seed,
-      generation: 0,
-      settings,
-    });
+  for (const { variant, findings: own } of checked) {
+    const stage = await resolveStage(variant, recipe, own);
+    if (stage) stages.set(stage.name, stage);
+    await findings.resolve(['variants', variant.name], () => own.throwIfAny());
   }
   const ordered = inOrder(stages, findings);
   findings.throwIfAny();
@@ -73,6 +74,41 @@ export async function loadRecipe({ recipe: reference, set = [] }: RecipeRequest)
     name: recipe.name,
     sandbox: { ...recipe.sandbox, variables: variablesKey(recipe.sandbox) },
     stages: ordered,
+  };
+}
+
+function expand(stages: Recipe['stages'], findings: Findings): Variant[] {
+  const variants: Variant[] = [];
+  for (const variant of variantsOf(stages, findings.layers)) {
+    if (variants.push(variant) <= MAX_STAGES) continue;
+    findings.add(['stages'], `are more than the limit of ${MAX_STAGES}, counting each variant of a sweep`);
+    findings.throwIfAny();
+  }
+  return variants;
+}
+
+/** Fills in the variant's defaults. */
+function check({ stage, settings, layers, faults }: Variant, outlineFaults: Violation[]): Findings {
+  const findings = new Findings(layers);
+  for (const { path, message } of [...outlineFaults, ...faults]) findings.add(path, message);
+  for (const { path, message } of violations(AnyStage, settings)) findings.add(['stages', stage, ...path], message);
+  return findings;
+}
+
+async function resolveStage(variant: Variant, recipe: Recipe, findings: Findings): Promise<ResolvedStage | undefined> {
+  const stage = variant.settings as StageSettings;
+  const kind = lookup(stageKinds, stage.uses);
+  if (!kind) return undefined;
+  const scope = new Scope(variant.stage, recipe, findings);
+  const settings = await kind.resolve(stage, scope);
+  return {
+    name: variant.name,
+    uses: stage.uses,
+    needs: [...scope.needs],
+    models: scope.models,
+    seed: stage.seed ?? recipe.seed,
+    generation: 0,
+    settings,
   };
 }
 
@@ -99,7 +135,10 @@ function inOrder(stages: Map<string, ResolvedStage>, findings: Findings): Resolv
     const stage = stages.get(name);
     if (!stage || ordered.has(stage)) return;
     if (trail.includes(name)) {
-      findings.add(['stages', name], `needs itself: ${[...trail.slice(trail.indexOf(name)), name].join(' → ')}`);
+      findings.add(
+        ['stages', parseName(name).stage],
+        `needs itself: ${[...trail.slice(trail.indexOf(name)), name].join(' → ')}`,
+      );
       return;
     }
     for (const need of stage.needs) visit(need, [...trail, name]);

@@ -65,7 +65,13 @@ function explain({ keyword, params, instancePath, parentSchema, data, message, p
     case 'enum':
       return { path, message: `${given} is not accepted; ${suggest(String(data), params.allowedValues)}` };
     case 'type':
-      return { path, message: `must be ${TYPE_NAMES[params.type] ?? params.type}, not ${given}` };
+      return {
+        path,
+        message: `must be ${[params.type]
+          .flat()
+          .map((type) => TYPE_NAMES[type] ?? type)
+          .join(' or ')}, not ${given}`,
+      };
     case 'pattern':
       // The value is not repeated: it may be a secret written in the wrong place.
       return { path: propertyName ? [...path, propertyName] : path, message: `must be ${parentSchema?.rule}` };

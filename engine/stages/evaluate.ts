@@ -3,6 +3,7 @@ import { type ResolvedSolver, resolveModelSolver } from '../agent/solver.ts';
 import { isRecord } from '../collections.ts';
 import { locateWeights, type ModelSource } from '../models/source.ts';
 import type { Scope } from '../recipe/scope.ts';
+import { VARIANT_SEPARATOR } from '../recipe/sweep.ts';
 import { summarize } from '../report/metrics.ts';
 import { compare } from '../report/pairing.ts';
 import { byModelAndSuite, type SuiteMetrics } from '../report/result.ts';
@@ -19,8 +20,12 @@ interface Evaluate {
 export const evaluate: StageKind<'evaluate', Evaluate> = {
   async resolve(settings, scope) {
     const models: Evaluate['models'] = [];
-    for (const [index, name] of (Array.isArray(settings.models) ? settings.models : []).entries())
-      models.push({ name, source: await scope.model(['models', String(index)], name) });
+    for (const [index, entry] of (Array.isArray(settings.models) ? settings.models : []).entries()) {
+      for (const name of String(entry).split(VARIANT_SEPARATOR)) {
+        const source = await scope.model(['models', String(index)], name);
+        if (!models.some((model) => model.name === name)) models.push({ name, source });
+      }
+    }
     const suites: Evaluate['suites'] = [];
     for (const [name, suite] of Object.entries(isRecord(settings.suites) ? settings.suites : {}))
       if (isRecord(suite)) suites.push(await resolveSuite(name, suite, settings, models, scope));

@@ -23,7 +23,8 @@ export const EvaluateStage = Stage('evaluate', 'Scores every model on every suit
   models: Type.Array(Type.String(), {
     minItems: 1,
     uniqueItems: true,
-    description: 'Models, or `sft` and `rl` stages. The others are compared with the first.',
+    description:
+      'Models, or `sft` and `rl` stages. A swept stage stands for all its variants. The others are compared with the first.',
   }),
   suites: Named(Suite, {
     minProperties: 1,
