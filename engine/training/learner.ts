@@ -2,10 +2,12 @@ import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createWriteStream } from 'node:fs';
+import { readFile } from 'node:fs/promises';
 import { createInterface } from 'node:readline';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Precision } from '../../schemas/stages/index.ts';
 import { sharedSignal } from '../async.ts';
-import { FatalError } from '../errors.ts';
+import { FatalError, messageOf } from '../errors.ts';
 import { learnerPython } from '../hosts/python.ts';
 import { Api } from '../models/api.ts';
 import { ChatFormat } from '../models/chat-format.ts';
@@ -13,7 +15,9 @@ import { patientFetch } from '../models/http.ts';
 import { type Model, parseObject } from '../models/model.ts';
 import { tokenModel } from '../models/token-model.ts';
 import { packagePath } from '../paths.ts';
+import { ask, type Server, StatusError } from '../serving/server.ts';
 import type { WorkContext } from '../stages/stage.ts';
+import type * as protocol from './protocol.ts';
 
 export type Loss = { kind: 'sft' } | { kind: 'dppo'; divergence: 'tv' | 'kl'; threshold: number; temperature: number };
 
@@ -40,6 +44,7 @@ export interface LearnerOptions {
 }
 
 const BAD_MODEL_EXIT_CODE = 2;
+const DEATH_NOTICE_MS = 15_000;
 /** A request may wait behind a whole training step. */
 const SAMPLING_TIMEOUT_S = 6 * 3600;
 
@@ -145,4 +150,56 @@ function deathOf(child: ChildProcessWithoutNullStreams, logPath: string): AbortS
 /** Waits for the exit, so that the next stage finds the GPU's memory free. */
 async function stop(child: ChildProcessWithoutNullStreams): Promise<void> {
   if (child.kill('SIGKILL')) await once(child, 'exit');
+}
+
+/** Speaks to a running learner. */
+export class LearnerClient {
+  /** As it was at the start. */
+  readonly status: protocol.Status;
+  readonly #server: Server;
+  #updates: number;
+
+  constructor(server: Server, status: protocol.Status) {
+    this.#server = server;
+    this.status = status;
+    this.#updates = status.updates ?? 0; // UNTIL-PYTHON
+  }
+
+  /** One optimiser step. */
+  async train(request: Omit<protocol.TrainRequest, 'update'>): Promise<protocol.TrainMetrics> {
+    // UNTIL-PYTHON
+    const {
+      batch,
+      lines,
+      loss: { reduction, ...loss },
+      ...rest
+    } = request;
+    const all = (await readFile(batch, 'utf8')).trim().split('\n');
+    const sequences = (lines?.map((line) => all[line] as string) ?? all).map((line) => JSON.parse(line));
+    const { updates, ...metrics } = await this.#post('/train', { ...rest, loss, sequences } as never);
+    this.#updates += 1;
+    return metrics;
+  }
+
+  /** The critic's value before each trained token, for each line. */
+  async values(request: protocol.BatchFile): Promise<number[][]> {
+    return (await this.#post('/values', request)).values;
+  }
+
+  async save(dir: string, options: Omit<protocol.SaveRequest, 'dir'>): Promise<void> {
+    await this.#post('/save', { dir, ...options });
+  }
+
+  async #post<Path extends keyof protocol.Routes>(path: Path, body: protocol.Routes[Path]['request']) {
+    try {
+      return await ask<protocol.Routes[Path]['reply']>(this.#server, path, body);
+    } catch (error) {
+      // A connection breaks a moment before the death behind it is known, and the death says more.
+      if (!(error instanceof StatusError)) await sleep(DEATH_NOTICE_MS, undefined, this.#server).catch(() => {});
+      this.#server.signal.throwIfAborted();
+      const message = `The learner failed: ${messageOf(error)}`;
+      // A refused batch, a loss that is not finite or too little memory would be the same on every try.
+      throw error instanceof StatusError && error.status !== 500 ? new FatalError(message) : new Error(message);
+    }
+  }
 }

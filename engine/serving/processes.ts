@@ -1,0 +1,84 @@
+import { randomInt } from 'node:crypto';
+import { basename, delimiter, dirname, join } from 'node:path';
+import type { Gpus } from '../../schemas/gpus.ts';
+import { learnerPython } from '../hosts/python.ts';
+import { type GpuJob, type JobProcess, LOOPBACK } from '../launchers/launcher.ts';
+import { packagePath } from '../paths.ts';
+import { type LearnerOptions, learnerArguments } from '../training/protocol.ts';
+import type { Placement } from './placement.ts';
+import { vllmCommand, vllmEnvironment } from './vllm.ts';
+
+/** The weights, and how the learner holds them. Where it listens is not the caller's to say. */
+export type WeightsOptions = Omit<LearnerOptions, 'host' | 'port' | 'ready_file' | 'idle_timeout_s' | 'row_tokens'>;
+
+export interface Launch {
+  job: GpuJob;
+  gpus: Gpus;
+  placement: Placement;
+  weights: WeightsOptions;
+  context_tokens: number;
+  token_sha256: string;
+  ready_file: string;
+  logPath(name: string): string;
+}
+
+/** Below the ports that systems hand out by themselves. A clash fails one try, and the next draws again. */
+const PORTS = [20_000, 30_000] as const;
+
+export const servedPrecision = ({ precision }: WeightsOptions) => (precision === 'float32' ? precision : 'bfloat16');
+
+/** What the processes read besides the store. A Hub snapshot's files are links into the folder two levels up. */
+export const mountsFor = ({ folder, reference }: WeightsOptions): string[] =>
+  [packagePath('learner'), folder, reference ?? folder].map((path) =>
+    basename(dirname(path)) === 'snapshots' ? join(path, '..', '..') : path,
+  );
+
+/** An image brings its own, and a cluster that shares the store is taken to share the cache too. */
+export async function pythonFor({ python, launcher }: Gpus): Promise<string> {
+  return python ?? (['local', 'slurm', 'srun'].includes(launcher) ? learnerPython() : 'python3');
+}
+
+/** The learner's processes, then vLLM's, with the port of each vLLM server. */
+export async function processesOf(launch: Launch): Promise<(JobProcess & { port?: number })[]> {
+  const { job, gpus, placement, weights, context_tokens, ready_file, logPath } = launch;
+  const host = job.hosts.every((name) => name === LOOPBACK) ? LOOPBACK : '0.0.0.0';
+  const firstPort = randomInt(...PORTS);
+  const env = {
+    ...gpus.env,
+    PYTHONPATH: [packagePath('learner'), ...(gpus.env.PYTHONPATH ? [gpus.env.PYTHONPATH] : [])].join(delimiter),
+    TMAX_TOKEN_SHA256: launch.token_sha256,
+  };
+
+  const learners = placement.learner.map(async ({ node, gpus: own }) => {
+    const name = node === 0 ? 'learner' : `learner-${node}`;
+    const ranks = Math.max(1, own.count);
+    const nodes = placement.learner.length;
+    const torchrun = [
+      ...['-m', 'torch.distributed.run', `--nnodes=${nodes}`, `--node-rank=${node}`, `--nproc-per-node=${ranks}`],
+      ...[`--master-addr=${nodes > 1 ? job.hosts[0] : LOOPBACK}`, `--master-port=${firstPort}`],
+    ];
+    const command = [
+      ...['bash', '-c', 'exec "$@" >"$0"', ready_file], // UNTIL-PYTHON
+      await pythonFor(gpus),
+      ...(nodes * ranks > 1 ? torchrun : []),
+      ...learnerArguments({ ...weights, row_tokens: gpus.learner.row_tokens }), // UNTIL-PYTHON
+    ];
+    return { name, node, gpus: own, command, env, cwd: packagePath('learner'), log: logPath(`${name}.log`) };
+  });
+
+  const replicas = placement.replicas.map((place, index) => {
+    const name = `vllm-${index}`;
+    const port = firstPort + 1 + index;
+    const { folder, fp32_head = true } = weights;
+    const dtype = servedPrecision(weights);
+    return {
+      ...place,
+      name,
+      port,
+      command: vllmCommand(gpus.sampler, { folder, dtype, fp32_head, context_tokens, host, port }),
+      env: { ...env, ...vllmEnvironment({ updates: placement.learner.length > 0 }) },
+      log: logPath(`${name}.log`),
+    };
+  });
+  return [...(await Promise.all(learners)), ...replicas];
+}
