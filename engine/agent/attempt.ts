@@ -1,3 +1,4 @@
+import { sum } from '../collections.ts';
 import { Outage } from '../errors.ts';
 import type { TokenSequence, Tool } from '../models/model.ts';
 import { type OpenSandbox, type Sandbox, SandboxDied, withSandbox } from '../sandbox/sandbox.ts';
@@ -46,8 +47,7 @@ export class Attempt {
     }
 
     const conversations = this.#conversations;
-    const total = (count: (progress: Progress) => number) =>
-      conversations.reduce((sum, progress) => sum + count(progress), 0);
+    const total = (count: (progress: Progress) => number) => sum(conversations.map(count));
     return {
       episode: {
         outcome: overall(

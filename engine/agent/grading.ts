@@ -44,7 +44,7 @@ export async function grade(
   const { env, tests, user = sandbox.defaultUser } = verifier;
   const stdin = tests.length > 0 ? Readable.from(archives(task, tests, imageTests)) : undefined;
   const installation = install(verifier, tests.length + Number(imageTests !== undefined));
-  const asRoot = { user: 'root', timeout_s, stdin };
+  const asRoot = { user: 'root', is_tidy: true, timeout_s, stdin };
 
   let result: ScriptResult;
   if (['', 'root', '0'].includes(user)) {

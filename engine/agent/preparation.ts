@@ -72,7 +72,7 @@ export class Preparation {
     const paths = (await readdir(folder)).map((name) => shellQuote(`./${name}`));
     const handOver = owner ? `&& chown -hR ${shellQuote(owner)} ${paths.join(' ')}` : '';
     const script = `mkdir -p ${shellQuote(target)} && cd ${shellQuote(target)} && tar -xof - ${handOver}`;
-    await this.#run(`Copying ${part}/`, script, { user: 'root', stdin: await archive(folder) });
+    await this.#run(`Copying ${part}/`, script, { user: 'root', is_tidy: true, stdin: await archive(folder) });
   }
 
   async #run(what: string, script: string, options: Omit<ScriptOptions, 'timeout_s'>): Promise<void> {

@@ -1,28 +1,10 @@
 import type Docker from 'dockerode';
 import { messageOf } from '../errors.ts';
-import { LOG_FOLDERS } from '../tasks/compose-service.ts';
 import type { Env } from '../tasks/task.ts';
 import type { DockerHost } from './docker-host.ts';
+import { KEEPER } from './docker-keeper.ts';
 import type { Labels } from './docker-leftovers.ts';
 import { MIB } from './docker-storage.ts';
-
-const LEASE_S = 900;
-export const LEASE_EXPIRED = 75;
-
-export const MAKE_LOG_FOLDERS = `mkdir -p ${Object.values(LOG_FOLDERS).join(' ')}; chmod 777 /logs/{agent,artifacts}`;
-
-/**
- * The container's main process. It lives while the worker keeps writing lines to it, so a container goes with a
- * worker that is killed, and outlives a frozen one by the lease. An entrypoint may cut it off from its input:
- * then no first line comes, and it lives a day.
- */
-const KEEPER = `trap '' TERM INT HUP QUIT USR1 USR2
-{ ${MAKE_LOG_FOLDERS}
-  [[ -s /etc/hosts ]] || printf '127.0.0.1 localhost %s\\n::1 localhost\\n' "$HOSTNAME" >/etc/hosts; } 2>/dev/null
-echo ready
-read -t ${LEASE_S} || exec sleep 86400
-while read -t ${LEASE_S} || ! status=$?; do :; done
-((status > 128)) && exit ${LEASE_EXPIRED}`;
 
 export interface ContainerSpec {
   image: Docker.ImageInspectInfo;

@@ -5,22 +5,15 @@ import type Docker from 'dockerode';
 import { TIMED_OUT, within } from '../async.ts';
 import { messageOf, Outage } from '../errors.ts';
 import { MAIN } from '../tasks/compose.ts';
-import {
-  type ContainerSpec,
-  createContainer,
-  envList,
-  LEASE_EXPIRED,
-  launcher,
-  MAKE_LOG_FOLDERS,
-  startsWithKeeper,
-} from './docker-container.ts';
+import { isRootUser } from './accounts.ts';
+import { type ContainerSpec, createContainer, envList, launcher, startsWithKeeper } from './docker-container.ts';
 import { answer, type DockerHost, ENGINE_TIMEOUT_S } from './docker-host.ts';
+import { Keeper, type KeptProcess, LEASE_EXPIRED, MAKE_LOG_FOLDERS } from './docker-keeper.ts';
 import { removeContainer } from './docker-leftovers.ts';
 import { OutputWindow } from './output-window.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
-import { TIMEOUT_EXIT_CODE } from './script.ts';
+import { TIMEOUT_EXIT_CODE, withinLimit } from './script.ts';
 
-const LEASE_RENEWAL_MS = 60_000;
 const LOG_TAIL_CHARS = 1000;
 
 /** One container: a whole sandbox, or one service of a Compose task. */
@@ -38,7 +31,8 @@ export class DockerSandbox implements Sandbox {
   readonly #container: Docker.Container;
   readonly #launcher: string[];
   readonly #streams = new Set<Duplex>();
-  #renewal?: NodeJS.Timeout;
+  readonly #setsHome: boolean;
+  #keeper?: Keeper;
   /** Rejects if the engine goes away before the container ends. */
   #exit?: Promise<{ StatusCode: number }>;
   #closing?: Promise<void>;
@@ -48,6 +42,7 @@ export class DockerSandbox implements Sandbox {
     this.#docker = host.docker;
     this.#launcher = launcher(host, spec);
     this.#container = container;
+    this.#setsHome = ![...(Config.Env ?? []), ...envList(spec.env)].some((entry) => entry.startsWith('HOME='));
     this.image = Id;
     this.workdir = spec.workdir ?? (Config.WorkingDir || '/');
     this.defaultUser = (spec.user ?? Config.User ?? '').replace(/^(root|0)$/, '');
@@ -59,7 +54,7 @@ export class DockerSandbox implements Sandbox {
     const sandbox = new DockerSandbox(host, container, spec, hasQuota);
     try {
       await answer(Promise.resolve(spec.beforeStart?.(container)));
-      await sandbox.#boot(spec);
+      await sandbox.#boot(host, spec);
       return sandbox;
     } catch (error) {
       await sandbox.close();
@@ -75,8 +70,12 @@ export class DockerSandbox implements Sandbox {
     return this.#closing !== undefined;
   }
 
-  async #boot(spec: ContainerSpec): Promise<void> {
-    const keeper = spec.role === 'kept' ? await this.#lease() : undefined;
+  async #boot(host: DockerHost, spec: ContainerSpec): Promise<void> {
+    if (spec.role === 'kept') {
+      const streams = { hijack: true, stream: true, stdin: true, stdout: true, stderr: true };
+      const attached = this.#track((await answer(this.#container.attach(streams))) as Duplex);
+      this.#keeper = new Keeper(attached, this.#docker, host.product === 'Docker' && startsWithKeeper(spec));
+    }
     await answer(this.#container.start());
     this.#exit = this.#container.wait();
     this.#exit.then(
@@ -85,18 +84,10 @@ export class DockerSandbox implements Sandbox {
       },
       () => {},
     );
-    if (startsWithKeeper(spec)) await answer(Promise.race([keeper?.ready, this.#exit]));
+    if (startsWithKeeper(spec)) await answer(Promise.race([this.#keeper?.ready, this.#exit]));
     // An entrypoint need not ever reach the keeper, so it is not waited for, as in Harbor.
     else if (spec.role === 'own_command' || (spec.role === 'kept' && this.defaultUser))
       await this.run(['bash', '-c', MAKE_LOG_FOLDERS], ENGINE_TIMEOUT_S, 'root');
-  }
-
-  async #lease(): Promise<{ ready: Promise<unknown> }> {
-    const attached = await answer(this.#container.attach({ hijack: true, stream: true, stdin: true, stdout: true }));
-    const lease = this.#track(attached as Duplex);
-    lease.write('\n');
-    this.#renewal = setInterval(() => lease.write('\n'), LEASE_RENEWAL_MS);
-    return { ready: new Promise((resolve) => lease.once('data', resolve)) };
   }
 
   async exitStatus(): Promise<number | undefined> {
@@ -125,7 +116,33 @@ export class DockerSandbox implements Sandbox {
 
   async spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess> {
     if ((options.service ?? MAIN) !== MAIN) throw new SandboxDied(`The task has no service "${options.service}".`);
+    const kept = await this.#startKept(argv, options);
+    if (kept) return { stdin: kept.stdin, output: kept.output, exitCode: () => this.#keptExitCode(kept.status) };
+    // Such a shell may be root's, or follow one that left the keeper in any state.
+    if (options.is_shell) this.#keeper?.retire();
     return this.#exec([...this.#launcher, ...argv], options, '/');
+  }
+
+  async #startKept(argv: string[], options: ProcessOptions): Promise<KeptProcess | undefined> {
+    const { is_shell, whole_input, env = {}, user = this.defaultUser } = options;
+    const kept = isRootUser(user)
+      ? whole_input && this.#keeper?.script(argv, env, whole_input)
+      : is_shell && this.#keeper?.shell(argv, env, user, this.#setsHome);
+    if (!kept) return undefined;
+    const started = await withinLimit(this, ENGINE_TIMEOUT_S, kept.started);
+    if (started === TIMED_OUT) throw new SandboxDied('The container starts no more processes.');
+    return started ? kept : undefined;
+  }
+
+  async #keptExitCode(reported: Promise<number | undefined>): Promise<number> {
+    try {
+      const status = await reported;
+      if (status === undefined || this.death) throw new Error('The connection to the sandbox broke.');
+      if (status > 128) await this.#checkRunning();
+      return status;
+    } catch (error) {
+      throw await this.#diagnose(error);
+    }
   }
 
   async #exec(argv: string[], { user, env }: ProcessOptions, workdir: string): Promise<SandboxProcess> {
@@ -213,7 +230,6 @@ export class DockerSandbox implements Sandbox {
   }
 
   async #remove(): Promise<void> {
-    clearInterval(this.#renewal);
     for (const stream of this.#streams) stream.destroy();
     // If the engine is down, the container goes when that returns.
     await within(ENGINE_TIMEOUT_S, removeContainer(this.#container));

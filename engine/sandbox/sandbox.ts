@@ -9,6 +9,10 @@ export interface ProcessOptions {
   env?: Env;
   /** A Compose sidecar to run in, instead of the agent's own container. */
   service?: string;
+  /** It is an agent's shell. This and `whole_input` only let a backend start a process more cheaply. */
+  is_shell?: boolean;
+  /** All that will be written to it, given only for a process that leaves nothing behind to hold its output. */
+  whole_input?: Buffer;
 }
 
 export interface SandboxProcess {

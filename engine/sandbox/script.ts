@@ -6,6 +6,8 @@ import type { ProcessOptions, Sandbox } from './sandbox.ts';
 export interface ScriptOptions extends ProcessOptions {
   timeout_s: number;
   stdin?: Readable;
+  /** Its input is at hand, and it leaves no process that holds its output. */
+  is_tidy?: boolean;
 }
 
 export interface ScriptResult {
@@ -17,6 +19,7 @@ export interface ScriptResult {
 /** The exit code of a script that ran out of time, as `timeout` reports it. */
 export const TIMEOUT_EXIT_CODE = 124;
 const MAX_OUTPUT_CHARS = 256 * 1024;
+const MAX_WHOLE_INPUT_BYTES = 64 * 1024;
 
 /** A sidecar's image need not have bash. */
 export const spawnScript = (sandbox: Sandbox, script: string, options: ProcessOptions) =>
@@ -44,14 +47,17 @@ export async function withinLimit<T>(
 export async function runScript(
   sandbox: Sandbox,
   script: string,
-  { timeout_s, stdin, ...options }: ScriptOptions,
+  { timeout_s, stdin, is_tidy, ...options }: ScriptOptions,
 ): Promise<ScriptResult> {
   // The script may stop reading, and its exit code tells why. A source that fails is the host's fault.
   const sourceFailure = new Promise<never>((_, reject) => stdin?.once('error', reject));
   const window = new OutputWindow(MAX_OUTPUT_CHARS, sandbox.conceal);
   const run = async () => {
-    const process = await spawnScript(sandbox, script, options);
-    if (stdin) stdin.pipe(process.stdin);
+    const start = is_tidy && stdin ? await readPast(stdin, MAX_WHOLE_INPUT_BYTES) : Buffer.alloc(0);
+    const isWhole = is_tidy && start.length <= MAX_WHOLE_INPUT_BYTES;
+    const process = await spawnScript(sandbox, script, { ...options, whole_input: isWhole ? start : undefined });
+    if (start.length > 0) process.stdin.write(start);
+    if (stdin && !isWhole) stdin.pipe(process.stdin);
     else process.stdin.end();
     const read = async () => {
       for await (const chunk of process.output) window.write(chunk);
@@ -65,4 +71,16 @@ export async function runScript(
     timed_out: exit_code === undefined,
     output: head + tail,
   };
+}
+
+/** Reads to the end, or until it has more than `limit` bytes, and leaves the rest. */
+async function readPast(stream: Readable, limit: number): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let length = 0;
+  for await (const chunk of stream.iterator({ destroyOnReturn: false })) {
+    chunks.push(chunk);
+    length += chunk.length;
+    if (length > limit) break;
+  }
+  return Buffer.concat(chunks);
 }

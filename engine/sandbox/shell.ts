@@ -95,7 +95,7 @@ export class Shell {
   async start(): Promise<Session> {
     if (this.#session?.alive) return this.#session;
     const restore = this.#session ? `; source ${STATE_FILE}` : '';
-    const process = await this.#sandbox.spawn(['sh', '-c', SUPERVISOR], this.#options);
+    const process = await this.#sandbox.spawn(['sh', '-c', SUPERVISOR], { ...this.#options, is_shell: true });
     const session = new Session(process, (bytes) => this.#window.write(bytes));
     this.#session = session;
     const started = await within(START_TIMEOUT_S, session.send(`cd ${shellQuote(this.#sandbox.workdir)}${restore}`));

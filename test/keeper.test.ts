@@ -1,0 +1,85 @@
+import { randomBytes } from 'node:crypto';
+import { Readable } from 'node:stream';
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { connectDocker } from '../engine/hosts/docker-engine.ts';
+import { runScript } from '../engine/sandbox/script.ts';
+import { Shell } from '../engine/sandbox/shell.ts';
+import { shellQuote } from '../engine/text.ts';
+import { sandboxes } from './support/docker-checks.ts';
+
+/** A sandbox whose execs are counted. */
+async function open(user = 'agent', env = {}) {
+  const docker = await connectDocker();
+  const dial = docker.modem.dial.bind(docker.modem);
+  let execs = 0;
+  docker.modem.dial = (request, callback) => {
+    if (request.path.endsWith('/exec')) execs++;
+    dial(request, callback);
+  };
+  const { sandbox } = await (await sandboxes(docker)).open({});
+  const shell = new Shell(sandbox, { user, env }, 10_000);
+  const tidy = (script, options = {}) =>
+    runScript(sandbox, script, { user: 'root', is_tidy: true, timeout_s: 60, ...options });
+  return { sandbox, tidy, run: (command) => shell.run(command, 60), execs: () => execs };
+}
+
+const DESCRIBE = `id; pwd; umask; ulimit -Ha; env | grep -v '^_=' | sort
+grep -E '^(SigIgn|SigBlk|Cap|NoNewPrivs|Seccomp:)' /proc/self/status; ls /proc/self/fd`;
+
+test('the keeper starts a shell and a script just as an exec does', async () => {
+  const env = { ODD: "it's\n$é%s\\" };
+  const { sandbox, tidy, run, execs } = await open('agent', env);
+  const kept = [(await run(DESCRIBE)).head, (await tidy(DESCRIBE, { env })).output, (await tidy(DESCRIBE)).output];
+  expect(execs()).toBe(0);
+  const second = new Shell(sandbox, { user: 'agent', env }, 10_000);
+  expect(kept).toEqual([
+    (await second.run(DESCRIBE, 60)).head,
+    (await tidy(DESCRIBE, { env })).output,
+    (await tidy(DESCRIBE)).output,
+  ]);
+  expect(execs()).toBe(3);
+});
+
+test('any command and any input pass through the keeper unchanged', async () => {
+  const { tidy, run, execs } = await open();
+  const text = fc.string({ unit: fc.constantFrom(...'\'"\\$`\n\r\x1e\x01\x7f!%-07é😀 ') });
+  const echoes = fc.asyncProperty(text, async (sent) => {
+    expect((await run(`printf %s ${shellQuote(sent)}`)).head).toBe(sent);
+  });
+  await fc.assert(echoes, { seed: 1, numRuns: 100 });
+  for (const [size, expected] of [
+    [65_536, 0],
+    [65_537, 1],
+    [300_000, 2],
+  ]) {
+    const bytes = randomBytes(size);
+    const stdin = Readable.from([bytes.subarray(0, 70_000), bytes.subarray(70_000)]);
+    expect((await tidy('tail -c +1 | base64 -w0 | tail -c 200000', { stdin })).output).toBe(
+      bytes.toString('base64').slice(-200_000),
+    );
+    expect(execs()).toBe(expected);
+  }
+});
+
+test('an agent can reach neither the keeper nor its scripts', async () => {
+  const { tidy, run, execs } = await open();
+  const forge = `for file in /proc/[0-9]*/fd/{0,7,9}; do [[ $file == /proc/$$/* ]] || printf forged >$file; done`;
+  await run(`(exec 2>/dev/null; while :; do ${forge}; echo noise; sleep 0.01; done) & disown`);
+  expect((await run('ls /proc/1/fd')).exit_code).toBe(2);
+  expect(await tidy('sleep 0.2; cat; echo own; exit 3')).toEqual({ output: 'own\n', exit_code: 3, timed_out: false });
+  expect(await run('kill -9 -1; kill -9 $$')).toMatchObject({ exit_code: 137, timed_out: false });
+  expect((await tidy('echo still')).output).toBe('still\n');
+  expect(execs()).toBe(0);
+});
+
+test('the keeper takes no requests once an agent is root', async () => {
+  const { tidy, run, execs } = await open('root');
+  await run("printf '7\\nexit 75\\n' >/proc/1/fd/0");
+  expect((await tidy('echo alive')).output).toBe('alive\n');
+  expect(execs()).toBe(2);
+});
+
+test('a script that kills every process still ends', async () => {
+  expect(await (await open()).tidy('kill -9 -1; kill -9 $$')).toMatchObject({ exit_code: 137, timed_out: false });
+});
