@@ -13,15 +13,19 @@ async function open(user = 'agent', env = {}) {
   const docker = await connectDocker();
   const dial = docker.modem.dial.bind(docker.modem);
   let execs = 0;
+  const sockets = [];
   docker.modem.dial = (request, callback) => {
     if (request.path.endsWith('/exec')) execs++;
-    dial(request, callback);
+    dial(request, (error, result) => {
+      if (request.hijack) sockets.push(result);
+      callback(error, result);
+    });
   };
   const { sandbox } = await (await sandboxes(docker)).open({});
   const shell = new Shell(sandbox, { user, env }, 10_000);
   const tidy = (script, options = {}) =>
     runScript(sandbox, script, { user: 'root', is_tidy: true, timeout_s: 60, ...options });
-  return { sandbox, tidy, run: (command) => shell.run(command, 60), execs: () => execs };
+  return { sandbox, sockets, tidy, run: (command) => shell.run(command, 60), execs: () => execs };
 }
 
 const DESCRIBE = `id; pwd; umask; ulimit -Ha; env | grep -v '^_=' | sort
@@ -82,4 +86,19 @@ test('the keeper takes no requests once an agent is root', async () => {
 
 test('a script that kills every process still ends', async () => {
   expect(await (await open()).tidy('kill -9 -1; kill -9 $$')).toMatchObject({ exit_code: 137, timed_out: false });
+});
+
+test('a container that is killed under the keeper’s shell has died, and a broken connection is an outage', async () => {
+  const killed = await open();
+  await killed.run('true');
+  const running = expect(killed.run('sleep 99')).rejects.toMatchObject({ name: 'SandboxDied' });
+  await killed.sandbox.containers[0].kill();
+  await running;
+  await expect(killed.tidy('true')).rejects.toMatchObject({ name: 'SandboxDied' });
+
+  const cut = await open();
+  await cut.run('true');
+  const interrupted = expect(cut.run('sleep 99')).rejects.toMatchObject({ name: 'Outage' });
+  for (const socket of cut.sockets) socket.destroy();
+  await interrupted;
 });

@@ -8,7 +8,7 @@ import { type Frame, FrameReader, frameCommand } from './framing.ts';
 
 const LEASE_S = 900;
 const LEASE_RENEWAL_MS = 60_000;
-export const LEASE_EXPIRED = 75;
+const [LEASE_EXPIRED, INPUT_CLOSED] = [75, 76];
 
 /** What a pipe is sure to take without blocking the writer. */
 const PIPE_BYTES = 4096;
@@ -33,7 +33,7 @@ read -t ${LEASE_S} _serves || exec sleep 86400
 while read -t ${LEASE_S} _length || ! _status=$?; do
   [[ $_serves && $_length ]] && read -r -N "$_length" _request && eval "$_request"
 done
-((_status > 128)) && exit ${LEASE_EXPIRED}`;
+exit $((_status > 128 ? ${LEASE_EXPIRED} : ${INPUT_CLOSED}))`;
 
 /** A bash word for `text`, all in ASCII, so that its length is the same in any locale. */
 const word = (text: string) => `$'${escaped(Buffer.from(text), /[^ -~]|['\\]/g)}'`;
@@ -125,11 +125,15 @@ export class Keeper {
   readonly #stream: Duplex;
   readonly #shell = new Lane(SHELL_OUTPUT);
   readonly #script = new Lane(SCRIPT_OUTPUT);
+  /** Otherwise the status may be an entrypoint's. */
+  readonly #isFirstProcess: boolean;
   #serves: boolean;
+  readonly #born = Date.now();
   #hadShell = false;
 
   constructor(stream: Duplex, docker: Docker, serves: boolean) {
     this.#stream = stream;
+    this.#isFirstProcess = serves;
     this.#serves = serves;
     this.ready = new Promise((resolve) => stream.once('data', resolve));
     docker.modem.demuxStream(stream, this.#shell.sink, this.#script.sink);
@@ -142,6 +146,13 @@ export class Keeper {
         this.#serves = false;
         for (const lane of [this.#shell, this.#script]) lane.break();
       });
+  }
+
+  /** Why it ended with `status`, if that was no doing of the sandbox's. A signal can pass for the end of the lease. */
+  outage(status: number | undefined): string | undefined {
+    if (status === INPUT_CLOSED && this.#isFirstProcess) return 'The connection to the sandbox broke.';
+    const hasExpired = status === LEASE_EXPIRED && Date.now() - this.#born >= LEASE_S * 1000;
+    return hasExpired ? 'The worker was silent for longer than the lease.' : undefined;
   }
 
   /** Root can reach the keeper's streams, so it must take no more requests once an agent may be root. */

@@ -8,7 +8,7 @@ import { MAIN } from '../tasks/compose.ts';
 import { isRootUser } from './accounts.ts';
 import { type ContainerSpec, createContainer, envList, launcher, startsWithKeeper } from './docker-container.ts';
 import { answer, type DockerHost, ENGINE_TIMEOUT_S } from './docker-host.ts';
-import { Keeper, type KeptProcess, LEASE_EXPIRED, MAKE_LOG_FOLDERS } from './docker-keeper.ts';
+import { Keeper, type KeptProcess, MAKE_LOG_FOLDERS } from './docker-keeper.ts';
 import { removeContainer } from './docker-leftovers.ts';
 import { OutputWindow } from './output-window.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
@@ -203,8 +203,8 @@ export class DockerSandbox implements Sandbox {
       await answer(this.#docker.ping());
       if (exit === TIMED_OUT)
         return new Outage('sandbox', `The container engine failed a request: ${messageOf(error)}`);
-      if (exit?.StatusCode === LEASE_EXPIRED)
-        return new Outage('sandbox', 'The worker was silent for longer than the lease.');
+      const outage = this.#keeper?.outage(exit?.StatusCode);
+      if (outage) return new Outage('sandbox', outage);
       return new SandboxDied(`The container exited with status ${exit?.StatusCode}.`);
     } catch (failure) {
       return new Outage('sandbox', `The container engine does not answer: ${messageOf(failure)}`);
