@@ -99,6 +99,9 @@ export class Progress {
       case 'retry':
         this.#warn(`${row.name}: trying again after: ${event.detail}`);
         break;
+      case 'note':
+        this.#warn(`${row.name}: ${event.detail}`);
+        break;
       case 'end':
         Object.assign(row, { state: event.reused ? 'reused' : event.status, ended: event.time });
     }

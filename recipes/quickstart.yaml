@@ -7,9 +7,14 @@ models:
 
 stages:
   # Different seeds give different tasks, so the scores are on tasks that no model trained on.
-  examples: { uses: generate, templates: starter, count: 64, seed: 1 }
-  practice: { uses: generate, templates: starter, count: 48, seed: 2 }
-  held_out: { uses: generate, templates: starter, count: 64, seed: 3 }
+  examples: &tasks
+    uses: generate
+    templates: starter
+    families: [write-word, append-line, copy-file, move-into-folder, count-lines, sort-lines, first-lines, replace-word]
+    count: 64
+    seed: 1
+  practice: { <<: *tasks, count: 48, seed: 2 }
+  held_out: { <<: *tasks, count: 64, seed: 3 }
 
   # The reference solutions, played as the turns that the model should learn to write.
   traces: { uses: solve, tasks: examples, harness: oracle, play_as: command_tags, prompts: terse }

@@ -1,4 +1,4 @@
-import { type Static, Type } from '@sinclair/typebox';
+import { type Static, type TProperties, Type } from '@sinclair/typebox';
 import { Choice, Count, Positive, Seconds, Strict, Text } from './fields.ts';
 
 const GitFile = Strict({
@@ -43,6 +43,19 @@ export const max_cost_usd = Type.Optional(
     description: "An episode is cut off once its replies have cost this much, by the model's `price`.",
   }),
 );
+
+/** The same keys with no defaults, so that one that is left out takes the stage's value. */
+export const Overrides = <P extends TProperties>(properties: P) =>
+  Type.Partial(
+    Type.Object(
+      Object.fromEntries(
+        Object.entries(properties).map(([key, schema]) => [
+          key,
+          { ...schema, default: undefined, description: `Replaces the stage's \`${key}\`.` },
+        ]),
+      ) as unknown as P,
+    ),
+  ).properties;
 
 export const Prompts = Strict({
   system: Type.String({ description: "The system message. Empty leaves it to the model's chat template." }),

@@ -21,9 +21,9 @@ const digests = async ({ stages }) =>
 
 test('every shipped family makes a sound task, and oracle plays its commands with their real output', async () => {
   const traces = { uses: 'solve', tasks: 'made', harness: 'oracle', play_as: 'command_tags' };
-  const folder = await project({ 'recipe.yaml': recipe({ templates: 'starter', count: 8 }, { traces }) });
+  const folder = await project({ 'recipe.yaml': recipe({ templates: 'starter', count: 12 }, { traces }) });
   const { stages } = await folder.run();
-  expect(stages.made.metrics).toEqual({ tasks: 8, families: 8, lost: 0 });
+  expect(stages.made.metrics).toEqual({ tasks: 12, families: 12, lost: 0 });
   expect(stages.traces.metrics.mean_reward).toBe(1);
   expect((await readdir(join(stages.made.dir, 'copy-file-000002'))).sort()).toEqual([
     'environment',

@@ -79,6 +79,19 @@ export async function resolveModelSolver(
   return resolveSolver(settings, scope, locate);
 }
 
+/** For a set of tasks whose own settings, at `path` in the stage, replace the stage's. */
+export function resolveSuiteSolver(
+  stage: Partial<SolverSettings>,
+  suite: Partial<SolverSettings>,
+  path: KeyPath,
+  scope: Scope,
+): Promise<ResolvedSolver> {
+  // Prompts are written for one harness.
+  const inherited = (suite.harness ?? stage.harness) === stage.harness ? stage : { ...stage, prompts: undefined };
+  const settings = { ...inherited, ...suite } as SolverSettings;
+  return resolveModelSolver(settings, scope, (key) => (key in suite ? [...path, key] : key));
+}
+
 export async function resolveHarness(
   name: string,
   folder: string,

@@ -103,7 +103,7 @@ export class Scope {
   async model(key: string | KeyPath, name: string): Promise<ModelSource> {
     const source = await this.resolve<ModelSource>(key, () => {
       const model = lookup(this.#recipe.models, name);
-      if (!model) return { provider: 'stage', stage: this.#need(name, 'weights', Object.keys(this.#recipe.models)) };
+      if (!model) return this.#trained(name);
       if (model.provider === 'huggingface') {
         return this.#findings.resolve(['models', name, 'model'], (folder) => resolveWeights(model, folder));
       }
@@ -111,6 +111,20 @@ export class Scope {
     });
     this.models.push(source);
     return source;
+  }
+
+  /** A training stage, or one of its checkpoints: `policy@200`. */
+  #trained(reference: string): WeightsSource {
+    const [name = '', at] = reference.split(/@(.*)/);
+    if (lookup(this.#recipe.models, name))
+      throw new UsageError(`"${name}" is not a training stage, so it has no steps`);
+    const stage = this.#need(name, 'weights', Object.keys(this.#recipe.models));
+    if (at === undefined) return { provider: 'stage', stage };
+    if (!/^[1-9]\d*$/.test(at)) throw new UsageError(`"@" must be followed by a step, as in ${name}@200`);
+    const settings = this.#recipe.stages[stage];
+    if (settings?.uses === 'rl' && Number(at) > settings.steps)
+      throw new UsageError(`${name} has only ${settings.steps} steps`);
+    return { provider: 'stage', stage, step: Number(at) };
   }
 
   #need(name: string, product: Product, alsoAccepted: string[] = []): string {

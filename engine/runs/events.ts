@@ -10,6 +10,7 @@ export type StageEvent =
   | { event: 'lost'; item?: string; detail: string }
   | { event: 'step'; step: number; steps: number; metrics: Record<string, number> }
   | { event: 'retry'; detail: string }
+  | { event: 'note'; detail: string }
   | { event: 'end'; status: Status; reused: boolean };
 
 export type LoggedEvent = StageEvent & { stage: string; time: number };

@@ -45,7 +45,18 @@ export class StageJob {
     for (const [need, ref] of Object.entries(inputs)) manifests.set(need, await readManifest(store, ref));
     const input = (need: string) => manifests.get(need) ?? assert.fail(`${name} ran before ${need}.`);
     const { seed, generation, settings } = stage;
-    const job = stageKinds[stage.uses].job(settings, { store, seed, generation, sandbox: experiment.sandbox, input });
+    const namedSteps = experiment.stages
+      .flatMap(({ models }) => models)
+      .flatMap((model) => (model.provider === 'stage' && model.stage === name ? (model.step ?? []) : []));
+    const job = stageKinds[stage.uses].job(settings, {
+      store,
+      seed,
+      generation,
+      sandbox: experiment.sandbox,
+      namedSteps,
+      input,
+      title: `${experiment.name}/${name}`,
+    });
     return new StageJob(store, stage, job);
   }
 

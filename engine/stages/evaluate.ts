@@ -1,5 +1,5 @@
 import type { Precision, StageSettings } from '../../schemas/stages/index.ts';
-import { type ResolvedSolver, resolveModelSolver } from '../agent/solver.ts';
+import { type ResolvedSolver, resolveSuiteSolver } from '../agent/solver.ts';
 import { isRecord } from '../collections.ts';
 import { locateWeights, type ModelSource } from '../models/source.ts';
 import type { Scope } from '../recipe/scope.ts';
@@ -74,16 +74,15 @@ async function resolveSuite(
   models: Evaluate['models'],
   scope: Scope,
 ): Promise<Evaluate['suites'][number]> {
-  const locate = (key: string) => (key in suite ? ['suites', name, key] : key);
-  // Prompts are written for one harness.
-  const inherited = (suite.harness ?? stage.harness) === stage.harness ? stage : { ...stage, prompts: undefined };
-  const settings = { ...inherited, ...suite };
-  if (settings.max_cost_usd)
-    for (const model of models) await requirePrice(scope, locate('max_cost_usd'), model.name, model.source);
+  const path = ['suites', name];
+  if (suite.max_cost_usd ?? stage.max_cost_usd) {
+    const key = suite.max_cost_usd ? [...path, 'max_cost_usd'] : 'max_cost_usd';
+    for (const model of models) await requirePrice(scope, key, model.name, model.source);
+  }
   return {
     name,
     attempts: suite.attempts,
-    tasks: await scope.stage(['suites', name, 'tasks'], suite.tasks, 'tasks'),
-    solver: await resolveModelSolver(settings, scope, locate),
+    tasks: await scope.stage([...path, 'tasks'], suite.tasks, 'tasks'),
+    solver: await resolveSuiteSolver(stage, suite, path, scope),
   };
 }

@@ -1,23 +1,32 @@
 import type { StageSettings } from '../../schemas/stages/index.ts';
 import { isPass } from '../agent/outcome.ts';
-import { locateWeights, type WeightsSource } from '../models/source.ts';
 import { demonstrations } from '../training/demonstrations.ts';
-import { optimizerOf, total, trainingJob } from '../training/trainer.ts';
+import { total } from '../training/history.ts';
+import { trainingJob } from '../training/job.ts';
+import { type Objective, resolveTraining, type Training } from '../training/training.ts';
 import type { StageKind } from './stage.ts';
 
 const VERSION = 1;
 
-type Sft = Omit<StageSettings<'sft'>, 'model'> & { model: WeightsSource };
+interface Sft
+  extends Pick<StageSettings<'sft'>, 'episodes' | 'keep' | 'epochs' | 'batch_size' | 'max_sequence_tokens'> {
+  training: Training;
+  objective: Objective;
+}
 
 export const sft: StageKind<'sft', Sft> = {
-  resolve: async (settings, scope) => ({
-    ...settings,
-    model: await scope.weights('model', settings.model),
-    episodes: await scope.stage('episodes', settings.episodes, 'episodes'),
-  }),
+  async resolve(settings, scope) {
+    const { keep, epochs, batch_size, max_sequence_tokens, loss_reduction } = settings;
+    return {
+      training: await resolveTraining(settings, scope),
+      episodes: await scope.stage('episodes', settings.episodes, 'episodes'),
+      objective: { loss: { kind: 'sft', reduction: loss_reduction }, update_epochs: 1, mini_batches: 1 },
+      ...{ keep, epochs, batch_size, max_sequence_tokens },
+    };
+  },
 
-  job(stage, context) {
-    const { store, seed, generation } = context;
+  job({ training, objective, ...stage }, context) {
+    const { store, seed } = context;
     const { epochs, batch_size, max_sequence_tokens, keep } = stage;
     const settings = { epochs, batch_size, max_sequence_tokens, seed };
     const episodes = (context.input(stage.episodes).episodes ?? []).filter(
@@ -25,13 +34,13 @@ export const sft: StageKind<'sft', Sft> = {
     );
     const refs = episodes.map(({ ref }) => ref);
     return trainingJob(
+      training,
       {
-        identity: { VERSION, generation, settings, refs },
-        start: locateWeights(stage.model, context),
-        optimizer: optimizerOf(stage),
-        loss: { kind: 'sft' },
+        identity: { VERSION, settings, refs },
+        objective,
+        samples: false,
         tasks: episodes.map(({ digest }) => digest),
-        source: (learner) => demonstrations(refs, settings, store, learner.format),
+        source: ({ format }) => demonstrations(refs, settings, store, format),
         summarize: (history) => ({
           episodes: total(history, 'episodes') / epochs,
           truncated: total(history, 'truncated') / epochs,
@@ -41,7 +50,7 @@ export const sft: StageKind<'sft', Sft> = {
           last_loss: history.at(-1)?.loss,
         }),
       },
-      store,
+      context,
     );
   },
 };

@@ -21,10 +21,14 @@ export type ResolvedSandbox = SandboxSettings & { variables?: string };
 
 export interface StageContext {
   store: Store;
+  /** "recipe/stage", for people. It goes into no key. */
+  title: string;
   seed: number;
   /** Goes into every item's key, so that `--fresh` makes new ones. */
   generation: number;
   sandbox: ResolvedSandbox;
+  /** The steps of this stage that others name, as in `policy@200`. */
+  namedSteps: number[];
   /** The result of a stage that this one needs. */
   input(stage: string): Manifest;
 }
@@ -74,6 +78,8 @@ export interface TrainedWeights {
   ref: Ref;
   /** New for each training, since two with the same key need not give the same weights. */
   id: string;
+  /** The ids of the checkpoints under `ref`, by step. */
+  checkpoints?: Record<number, string>;
   /** The digests of the tasks that it, or a model that it started from, was trained on. */
   trained_on: string[];
 }

@@ -36,7 +36,7 @@ export class Workspace {
 
   /** Adds the folder that `fill` writes, whole or not at all. */
   add(name: string, fill: (folder: string) => Promise<unknown>): Promise<void> {
-    const draft = this.#draft();
+    const draft = this.draft();
     return this.#fenced(async () => {
       await mkdir(draft);
       await fill(draft);
@@ -45,14 +45,15 @@ export class Workspace {
   }
 
   remove(name: string): Promise<void> {
-    const draft = this.#draft();
+    const draft = this.draft();
     return this.#fenced(async () => {
       await rename(this.path(name), draft);
       await rm(draft, { recursive: true });
     });
   }
 
-  #draft(): string {
+  /** A new path for a passing file. The next writer removes what is left there. */
+  draft(): string {
     return join(this.#root, 'drafts', randomUUID());
   }
 

@@ -5,7 +5,7 @@ import type { ChatFormat } from '../models/chat-format.ts';
 import { tokenize } from '../models/token-transcript.ts';
 import { Random } from '../random.ts';
 import type { Ref, Store } from '../store/store.ts';
-import type { BatchSource } from './trainer.ts';
+import type { BatchSource } from './training.ts';
 
 export interface SftSettings {
   epochs: number;

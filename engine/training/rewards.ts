@@ -1,6 +1,4 @@
-import type { Played } from '../agent/episode.ts';
 import type { Episode, Transcript } from '../agent/outcome.ts';
-import { mean } from '../collections.ts';
 import { FatalError, messageOf } from '../errors.ts';
 import { importDefault, type UserModule } from '../recipe/user-module.ts';
 
@@ -30,7 +28,7 @@ export async function loadReward(module: UserModule | undefined): Promise<Reward
 
 /** An ungraded episode gets 0, or the group's lowest reward if shaping went below that: breaking things never pays. */
 export async function groupRewards(
-  group: Played[],
+  group: { episode: Episode; transcript: Transcript }[],
   { name, instruction }: RewardInput['task'],
   shape: Reward,
 ): Promise<number[]> {
@@ -44,10 +42,4 @@ export async function groupRewards(
   );
   const floor = Math.min(0, ...shaped.map((reward) => reward ?? 0));
   return shaped.map((reward) => reward ?? floor);
-}
-
-/** Undefined when all rewards are equal: such a group has nothing to teach. */
-export function centredAdvantages(rewards: number[]): number[] | undefined {
-  const baseline = mean(rewards);
-  return rewards.some((reward) => reward !== rewards[0]) ? rewards.map((reward) => reward - baseline) : undefined;
 }

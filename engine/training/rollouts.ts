@@ -1,112 +1,89 @@
-import { rm, writeFile } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type EpisodeSpec, type Played, runEpisode } from '../agent/episode.ts';
-import { type Lost, scoreOf } from '../agent/outcome.ts';
-import { allFinished, sharedSignal } from '../async.ts';
-import { mean, range } from '../collections.ts';
-import { Random, seedOf } from '../random.ts';
-import type { WorkContext } from '../stages/stage.ts';
-import { readJson, type Store, writeJson } from '../store/store.ts';
-import type { Workspace } from '../store/workspace.ts';
-import { loadTask } from '../tasks/library.ts';
-import type { Task, TaskRef } from '../tasks/task.ts';
-import { type GroupLimits, GroupQueue, type Taken } from './group-queue.ts';
-import { centredAdvantages, groupRewards, type Reward } from './rewards.ts';
-import type { Batch, BatchSource } from './trainer.ts';
+import { scoreOf } from '../agent/outcome.ts';
+import { FILES_AT_ONCE, mapLimit, sharedSignal } from '../async.ts';
+import { mean } from '../collections.ts';
+import { writeJsonLines } from '../json-lines.ts';
+import { readJson, writeJson } from '../store/store.ts';
+import type { TaskRef } from '../tasks/task.ts';
+import { type Baseline, groupAdvantages, isUniform } from './advantages.ts';
+import { FinishedRollouts } from './finished-rollouts.ts';
+import { type GroupLimits, GroupQueue, type Stamp, type Taken } from './group-queue.ts';
+import { type Group, type GroupSettings, type Playground, playGroup } from './groups.ts';
+import type { TrainingSequence } from './protocol.ts';
+import { TaskOrder } from './task-order.ts';
+import type { Timeline } from './timeline.ts';
+import type { Batch, BatchSource } from './training.ts';
 
-export interface RolloutSettings extends GroupLimits {
-  group_size: number;
-  seed: number;
-  generation: number;
+export interface RolloutSettings extends GroupLimits, GroupSettings {
+  baseline: Baseline;
+  uniform_groups: 'replace' | 'keep';
+  rest_epochs: number;
   tasks: TaskRef[];
 }
 
-interface Dependencies {
-  store: Store;
-  workspace: Workspace;
-  work: WorkContext;
-  setUp(task: Task, seed: number): EpisodeSpec;
-  reward: Reward;
-}
-
-interface Group {
-  /** Its place in the endless order of tasks. */
-  index: number;
-  task: string;
-  played: Played[];
-  lost: Lost[];
-  rewards: number[];
-  advantages?: number[];
+/** A step's step.json. Its batch.jsonl and episodes.jsonl lie beside it. */
+interface StepRecord {
+  sequences: number;
+  metrics: Record<string, number>;
+  groups: (Omit<Group, 'rollouts'> & Omit<Taken<Group>, 'group'>)[];
 }
 
 /** This many groups in a row with every episode lost are an outage, and no more steps are spent on it. */
 const LOST_GROUPS_IN_A_ROW = 8;
 
-const entryOf = (step: number) => `step-${step}`;
-
-/** RL batches. Each is stored before it is trained on, so a resumed run plays none of them again. */
+/** RL batches. Each is stored before it is trained on, so a resumed run trains on the same ones. */
 export class Rollouts implements BatchSource {
   readonly steps: number;
   readonly #settings: RolloutSettings;
-  readonly #dependencies: Dependencies;
+  readonly #ground: Playground;
+  readonly #timeline: Timeline;
+  readonly #order: TaskOrder;
   readonly #queue: GroupQueue<Group>;
   readonly #ending = new AbortController();
-  readonly #signal: AbortSignal;
-  /** Groups that an earlier writer's steps took. */
-  readonly #spent = new Set<number>();
-  #storedSteps = 0;
   #settledSteps = 0;
-  #cursor = 0;
   #lostInARow = 0;
 
-  private constructor(settings: RolloutSettings, dependencies: Dependencies) {
+  private constructor(settings: RolloutSettings, ground: Playground, timeline: Timeline, order: TaskOrder) {
     this.steps = settings.steps;
     this.#settings = settings;
-    this.#dependencies = dependencies;
-    this.#signal = sharedSignal(dependencies.work.signal, this.#ending.signal);
+    this.#ground = {
+      ...ground,
+      work: { ...ground.work, signal: sharedSignal(ground.work.signal, this.#ending.signal) },
+    };
+    this.#timeline = timeline;
+    this.#order = order;
     this.#queue = new GroupQueue(
       settings,
-      () => this.#playGroup(),
-      (group) => group.advantages !== undefined,
+      (stamp) => this.#nextGroup(stamp),
+      ({ rewards }) => settings.uniform_groups === 'keep' || !isUniform(rewards),
     );
   }
 
-  static async resume(settings: RolloutSettings, dependencies: Dependencies): Promise<Rollouts> {
-    const rollouts = new Rollouts(settings, dependencies);
-    const { workspace } = dependencies;
-    const entries = new Set(await workspace.list());
-    while (entries.has(entryOf(rollouts.#storedSteps + 1))) {
-      const path = workspace.path(entryOf(++rollouts.#storedSteps), 'groups.json');
-      for (const { index } of await readJson<{ index: number }[]>(path)) rollouts.#spent.add(index);
-    }
-    return rollouts;
+  static async resume(
+    settings: RolloutSettings,
+    ground: Omit<Playground, 'finished'>,
+    timeline: Timeline,
+  ): Promise<Rollouts> {
+    const order = new TaskOrder(settings.tasks, settings.seed);
+    // After a rollback, the same tasks in the same order would be likely to collapse the same way.
+    for (const folder of [...timeline.folders('step').values(), ...timeline.abandoned('step')])
+      spend(order, await readJson(join(folder, 'step.json')), settings);
+    const finished = await FinishedRollouts.open(timeline, (group) => order.isSpent(group));
+    return new Rollouts(settings, { ...ground, finished }, timeline, order);
   }
 
   async batch(step: number): Promise<Batch> {
-    const { workspace } = this.#dependencies;
-    if (step <= this.#storedSteps) return readJson(workspace.path(entryOf(step), 'batch.json'));
-    const taken = await this.#queue.take(step);
-    const batch = toBatch(taken);
-    const groups = taken.map(({ group: { index, task, rewards, lost }, staleness, verdict }) => ({
-      index,
-      task,
-      verdict,
-      staleness,
-      rewards,
-      lost,
-    }));
-    await workspace.add(entryOf(step), async (folder) => {
-      await writeJson(join(folder, 'batch.json'), batch);
-      await writeJson(join(folder, 'groups.json'), groups);
-      await writeFile(join(folder, 'episodes.jsonl'), episodeLines(taken), { flush: true });
-    });
-    return batch;
+    const folder = this.#timeline.folders('step').get(step) ?? (await this.#collect(step));
+    const { sequences, metrics } = await readJson<StepRecord>(join(folder, 'step.json'));
+    return { file: join(folder, 'batch.jsonl'), lines: sequences, metrics };
   }
 
   /** Token ids are most of a step's size, and are needed only to train on it again. */
   async settled(step: number): Promise<void> {
-    while (this.#settledSteps < step)
-      await rm(this.#dependencies.workspace.path(entryOf(++this.#settledSteps), 'batch.json'), { force: true });
+    for (const [stored, folder] of this.#timeline.folders('step'))
+      if (stored > this.#settledSteps && stored <= step) await rm(join(folder, 'batch.jsonl'), { force: true });
+    this.#settledSteps = step;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -114,65 +91,69 @@ export class Rollouts implements BatchSource {
     await this.#queue.idle();
   }
 
-  async #playGroup(): Promise<Group> {
-    const { tasks, seed, generation, group_size } = this.#settings;
-    const { store, work, setUp, reward } = this.#dependencies;
-    while (this.#spent.has(this.#cursor)) this.#cursor++;
-    const index = this.#cursor++;
-    const order = new Random(seed, Math.floor(index / tasks.length)).shuffled(tasks);
-    const task = { ...(await loadTask(store, order[index % tasks.length] as TaskRef)), generation };
-    const results = await allFinished(
-      range(group_size).map((member) =>
-        runEpisode(setUp(task, seedOf(seed, index, member)), work.openSandbox, this.#signal),
-      ),
-    );
-    const played = results.filter((result) => 'episode' in result);
-    const lost = results.filter((result) => 'kind' in result);
-    this.#lostInARow = played.length > 0 ? 0 : this.#lostInARow + 1;
-    if (this.#lostInARow >= LOST_GROUPS_IN_A_ROW)
-      throw new Error(`Every rollout is being lost. ${task.name}: ${lost[0]?.detail}`);
-    if (played.length === 0) {
-      work.emit({ event: 'lost', detail: `${task.name}: ${lost[0]?.detail}` });
-      const replacement = await this.#playGroup();
-      return { ...replacement, lost: [...lost, ...replacement.lost] };
+  async #collect(step: number): Promise<string> {
+    const taken = await this.#queue.take(step);
+    const groups = taken.map(({ group: { rollouts: _, ...group }, ...verdict }) => ({ ...group, ...verdict }));
+    const folder = await this.#timeline.add('step', step, async (draft) => {
+      const sequences = await writeJsonLines(join(draft, 'batch.jsonl'), this.#sequences(taken));
+      await writeJsonLines(join(draft, 'episodes.jsonl'), episodeLines(taken));
+      await writeJson(join(draft, 'step.json'), { sequences, metrics: metricsOf(taken), groups } satisfies StepRecord);
+    });
+    spend(this.#order, { groups }, this.#settings);
+    const rollouts = taken.flatMap(({ group }) => group.rollouts);
+    await mapLimit(rollouts, FILES_AT_ONCE, (rollout) => this.#ground.finished.remove(rollout));
+    return folder;
+  }
+
+  async *#sequences(taken: Taken<Group>[]): AsyncGenerator<TrainingSequence> {
+    for (const { group } of taken.filter(({ verdict }) => verdict === 'used')) {
+      const advantages = groupAdvantages(group.rewards, this.#settings.baseline);
+      for (const [member, rollout] of group.rollouts.entries())
+        for (const sequence of await this.#ground.finished.sequences(rollout))
+          if (sequence.mask.includes(1)) yield { ...sequence, advantage: advantages[member] };
     }
-    const rewards = await groupRewards(played, { name: task.name, instruction: task.steps[0].instruction }, reward);
-    const advantages = centredAdvantages(rewards);
-    // A step may look at many groups that it cannot use, and their tokens would fill the heap.
-    if (!advantages) for (const episode of played) episode.sequences = [];
-    return { index, task: task.name, played, lost, rewards, advantages };
+  }
+
+  /** A group that lost every episode is replaced, and its losses are counted with the replacement. */
+  async #nextGroup(stamp: Stamp): Promise<Group> {
+    const group = await playGroup(this.#order.next(), this.#settings, this.#ground, stamp);
+    this.#lostInARow = group.rollouts.length > 0 ? 0 : this.#lostInARow + 1;
+    if (this.#lostInARow === 0) return group;
+    const detail = `${group.task}: ${group.lost[0]?.detail}`;
+    if (this.#lostInARow >= LOST_GROUPS_IN_A_ROW) throw new Error(`Every rollout is being lost. ${detail}`);
+    this.#ground.work.emit({ event: 'lost', detail });
+    const replacement = await this.#nextGroup(stamp);
+    return { ...replacement, lost: [...group.lost, ...replacement.lost] };
   }
 }
 
-function toBatch(taken: Taken<Group>[]): Batch {
-  const used = taken.filter(({ verdict }) => verdict === 'used');
+function spend(order: TaskOrder, { groups }: Pick<StepRecord, 'groups'>, { rest_epochs }: RolloutSettings): void {
+  for (const { index, task, verdict } of groups) order.spend(index, task, verdict === 'uniform' ? rest_epochs : 0);
+}
+
+function metricsOf(taken: Taken<Group>[]): Record<string, number> {
+  const having = (wanted: Taken<Group>['verdict']) => taken.filter(({ verdict }) => verdict === wanted);
   const groups = taken.map(({ group }) => group);
-  const outcomes = groups.flatMap(({ played }) => played.map(({ episode }) => episode.outcome));
+  const episodes = groups.flatMap(({ rollouts }) => rollouts.map(({ episode }) => episode));
   return {
-    sequences: used.flatMap(({ group: { played, advantages } }) =>
-      played.flatMap(({ sequences }, member) =>
-        sequences.map((sequence) => ({ ...sequence, advantage: advantages?.[member] })),
-      ),
-    ),
-    metrics: {
-      // Over every group looked at: the used ones alone would hide the tasks that are always or never solved.
-      mean_reward: mean(outcomes.map(scoreOf)),
-      mean_shaped_reward: mean(groups.flatMap(({ rewards }) => rewards)),
-      episodes: outcomes.length,
-      ungraded: outcomes.filter(({ kind }) => kind === 'ungraded').length,
-      lost: groups.flatMap(({ lost }) => lost).length,
-      groups: used.length,
-      uniform_groups: taken.filter(({ verdict }) => verdict === 'uniform').length,
-      stale_groups: taken.filter(({ verdict }) => verdict === 'stale').length,
-      max_staleness: Math.max(0, ...used.map(({ staleness }) => staleness)),
-    },
+    // Over every group looked at: the used ones alone would hide the tasks that are always or never solved.
+    mean_reward: mean(episodes.map(({ outcome }) => scoreOf(outcome))),
+    mean_shaped_reward: mean(groups.flatMap(({ rewards }) => rewards)),
+    mean_turns: mean(episodes.map(({ steps }) => steps)),
+    episodes: episodes.length,
+    unsubmitted: episodes.filter(({ stop }) => stop !== 'submitted').length,
+    ungraded: episodes.filter(({ outcome }) => outcome.kind === 'ungraded').length,
+    lost: groups.flatMap(({ lost }) => lost).length,
+    groups: having('used').length,
+    uniform_groups: having('uniform').length,
+    stale_groups: having('stale').length,
+    max_staleness: Math.max(0, ...having('used').map(({ staleness }) => staleness)),
   };
 }
 
-function* episodeLines(taken: Taken<Group>[]): Generator<string> {
-  for (const { index, task, played, rewards } of taken.map(({ group }) => group)) {
-    for (const [member, { episode, transcript }] of played.entries()) {
-      yield `${JSON.stringify({ group: index, task, shaped_reward: rewards[member], ...episode, ...transcript })}\n`;
-    }
-  }
-}
+const episodeLines = (taken: Taken<Group>[]) =>
+  taken.flatMap(({ group: { task, rollouts, rewards } }) =>
+    rollouts.map(({ episode, transcript, ...place }, index) => {
+      return { ...place, task, shaped_reward: rewards[index], ...episode, ...transcript };
+    }),
+  );

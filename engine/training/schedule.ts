@@ -1,12 +1,15 @@
-import type { Optimizer } from '../../schemas/stages/index.ts';
+import type { TrainingSettings } from '../../schemas/stages/training.ts';
 
-/** The rate at a step, counted from 1. No step gets a rate of 0, which would waste it. */
-export function learningRate(
-  { learning_rate, schedule, warmup_ratio }: Optimizer,
-  step: number,
-  steps: number,
-): number {
-  const warmup = Math.floor(warmup_ratio * steps);
-  if (step <= warmup) return (learning_rate * step) / (warmup + 1);
-  return schedule === 'linear' ? (learning_rate * (steps - step + 1)) / (steps - warmup) : learning_rate;
+export type Schedule = Pick<TrainingSettings, 'schedule' | 'warmup_ratio' | 'warmup_steps'>;
+
+/** The share of the peak rate at a step, counted from 1. No step gets 0, which would waste it. */
+export function rateShare({ schedule, warmup_ratio, warmup_steps }: Schedule, step: number, steps: number): number {
+  const warmup = warmup_steps ?? Math.floor(warmup_ratio * steps);
+  if (step <= warmup) return step / (warmup + 1);
+  const left = (steps - step + 1) / (steps - warmup);
+  return { constant: 1, linear: left, cosine: (1 - Math.cos(Math.PI * left)) / 2 }[schedule];
 }
+
+/** Whether each step has the same rate however long the run is, so that a longer run can go on from a shorter one. */
+export const isOpenEnded = ({ schedule, warmup_ratio, warmup_steps }: Schedule): boolean =>
+  schedule === 'constant' && (warmup_steps !== undefined || warmup_ratio === 0);

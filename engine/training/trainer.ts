@@ -1,152 +1,165 @@
-import { randomUUID } from 'node:crypto';
-import { readdir, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
-import type { Optimizer } from '../../schemas/stages/index.ts';
-import { sum } from '../collections.ts';
-import { keyOf } from '../hash.ts';
-import type { LocatedWeights } from '../models/source.ts';
-import type { Job, WorkContext } from '../stages/stage.ts';
-import { type Ref, readJson, type Store, writeJson } from '../store/store.ts';
-import { Workspace } from '../store/workspace.ts';
-import type { Learner, Loss, TrainingSequence } from './learner.ts';
-import { learningRate } from './schedule.ts';
+import { appendFile } from 'node:fs/promises';
+import pLimit from 'p-limit';
+import { FatalError } from '../errors.ts';
+import { jsonLine, writeJsonLines } from '../json-lines.ts';
+import { Random } from '../random.ts';
+import type { StageContext, WorkContext } from '../stages/stage.ts';
+import type { Tracker } from '../tracking/run.ts';
+import type { Checkpoints } from './checkpoints.ts';
+import { type Collapse, findCollapse } from './collapse.ts';
+import type { StepMetrics } from './history.ts';
+import type { Rig } from './rig.ts';
+import { rateShare } from './schedule.ts';
+import type { Timeline } from './timeline.ts';
+import type { BatchSource, Method, Training } from './training.ts';
+import { learn } from './updates.ts';
+import { validate } from './validation.ts';
 
-export type StepMetrics = Record<string, number>;
-
-export interface Batch {
-  sequences: TrainingSequence[];
-  metrics?: StepMetrics;
-}
-
-/** Where the batches come from: the one thing that SFT and RL do differently. */
-export interface BatchSource extends AsyncDisposable {
-  steps: number;
-  /** Steps count from 1, and are asked for in order. */
-  batch(step: number): Promise<Batch>;
-  /** No step up to this one will be asked for again. */
-  settled?(step: number): Promise<void>;
-}
-
-export interface Training {
-  identity: object;
-  start: LocatedWeights;
-  optimizer: Optimizer;
-  loss: Loss;
-  /** The digests of the tasks that it may train on. */
-  tasks: string[];
-  source(learner: Learner, workspace: Workspace, work: WorkContext): Promise<BatchSource>;
-  summarize(history: StepMetrics[]): object;
+export interface Course {
+  training: Training;
+  method: Method;
+  /** Whether a longer run may go on from its last step. */
+  isContinuable: boolean;
+  timeline: Timeline;
+  checkpoints: Checkpoints;
+  tracker: Tracker;
+  context: StageContext;
 }
 
 /** A checkpoint is written as often as keeps its cost under this share of the time: every step, for a tiny model. */
 const CHECKPOINT_TIME_SHARE = 0.05;
-const CHECKPOINT = /^checkpoint-(\d+)$/;
 
-export const optimizerOf = ({
-  learning_rate,
-  schedule,
-  warmup_ratio,
-  weight_decay,
-  max_grad_norm,
-  precision,
-}: Optimizer): Optimizer => {
-  return { learning_rate, schedule, warmup_ratio, weight_decay, max_grad_norm, precision };
-};
+const running = new Set<Trainer>();
 
-export const total = (history: StepMetrics[], name: string): number =>
-  sum(history.map((metrics) => metrics[name] ?? 0));
-
-/** A job with one item, the final weights. */
-export function trainingJob(training: Training, store: Store): Job {
-  const { start, optimizer, loss, tasks } = training;
-  const key = keyOf({ ...training.identity, start: start.id, optimizer, loss });
-  const refs = { weights: `weights/${key}`, workspace: `training/${key}` };
-  return {
-    identity: { key },
-    work: () => [
-      {
-        resource: 'gpus',
-        unit: 'model',
-        items: [refs.weights],
-        perform: (_, work) => train(training, store, refs, work),
-      },
-    ],
-    async finish() {
-      const { id, history } = await store.read<{ id: string; history: StepMetrics[] }>(refs.weights, 'training.json');
-      const files = await readdir(store.path(refs.weights));
-      return {
-        metrics: { steps: history.length, ...training.summarize(history) },
-        weights: { ref: refs.weights, id, trained_on: [...new Set([...start.trained_on, ...tasks])] },
-        links: {
-          ...Object.fromEntries(files.map((file) => [file, `${refs.weights}/${file}`])),
-          training: refs.workspace,
-        },
-      };
-    },
-  };
+/** Resolves once every training stage in this process has saved its latest step. */
+export async function checkpointRunningStages(): Promise<void> {
+  await Promise.all([...running].map((trainer) => trainer.checkpoint()));
 }
 
-async function train(
-  training: Training,
-  store: Store,
-  refs: Record<'weights' | 'workspace', Ref>,
-  work: WorkContext,
-): Promise<void> {
-  const { optimizer, loss } = training;
-  const workspace = await Workspace.claim(store, refs.workspace);
-  const latest = (await checkpoints(workspace)).at(-1);
-  const history = latest ? await readJson<StepMetrics[]>(workspace.path(latest, 'history.json')) : [];
-  const folder = latest ? workspace.path(latest) : await training.start.folder(work.signal);
+/** The training loop, for as long as one learner lives. */
+export class Trainer {
+  readonly #course: Course;
+  readonly #rig: Rig;
+  readonly #source: BatchSource;
+  readonly #work: WorkContext;
+  readonly #history: StepMetrics[];
+  /** A checkpoint must not fall between the updates of one step. */
+  readonly #alone = pLimit(1);
+  #checkpointDue = 0;
 
-  const { Learner } = await import('./learner.ts');
-  await using learner = await Learner.start(
-    { folder, precision: optimizer.precision, resume: latest !== undefined },
-    work,
-  );
-  await using source = await training.source(learner, workspace, { ...work, signal: learner.signal });
-  const { steps } = source;
-  work.emit({ event: 'step', step: history.length, steps, metrics: {} });
-
-  let checkpointDue = 0;
-  for (let step = history.length + 1; step <= steps; step++) {
-    const { sequences, metrics } = await source.batch(step);
-    const learning_rate = learningRate(optimizer, step, steps);
-    const { weight_decay, max_grad_norm } = optimizer;
-    const learned =
-      sequences.length > 0 ? await learner.train({ loss, learning_rate, weight_decay, max_grad_norm, sequences }) : {};
-    history.push({ step, learning_rate, ...metrics, ...learned });
-
-    if (step < steps && performance.now() >= checkpointDue) {
-      const started = performance.now();
-      await workspace.add(`checkpoint-${step}`, async (draft) => {
-        await learner.save(draft, { optimizer: true });
-        await writeJson(join(draft, 'history.json'), history);
-      });
-      // The learner copies the tokenizer from the folder that it started with, so that one has to stay.
-      await prune(workspace, [`checkpoint-${step}`, latest]);
-      await source.settled?.(step);
-      checkpointDue = started + (performance.now() - started) / CHECKPOINT_TIME_SHARE;
-    }
-    work.emit({ event: 'step', step, steps, metrics: { ...metrics, ...learned } });
+  /** `history` has the steps that the rig's weights hold, and grows with them. */
+  constructor(course: Course, rig: Rig, source: BatchSource, history: StepMetrics[], work: WorkContext) {
+    this.#course = course;
+    this.#rig = rig;
+    this.#source = source;
+    this.#history = history;
+    this.#work = work;
   }
 
-  await store.commit(refs.weights, async (draft) => {
-    await learner.save(draft, { optimizer: false });
-    await writeJson(join(draft, 'training.json'), { id: randomUUID(), history });
-    await writeFile(join(draft, 'metrics.jsonl'), history.map((metrics) => `${JSON.stringify(metrics)}\n`).join(''), {
-      flush: true,
+  /** Trains to the last step, or to a collapse. */
+  async run(): Promise<Collapse | undefined> {
+    const { method, checkpoints, tracker } = this.#course;
+    const { steps } = this.#source;
+    const history = this.#history;
+    const log = this.#work.logPath('metrics.jsonl');
+    running.add(this);
+    try {
+      this.#work.emit({ event: 'step', step: history.length, steps, metrics: {} });
+      if (this.#needsValidation()) await this.#validate();
+      await writeJsonLines(log, history);
+
+      while (history.length < steps) {
+        const metrics = await this.#step();
+        const collapse = method.collapse && findCollapse(history, method.collapse);
+        const isKept = metrics.step === steps || checkpoints.isDue(metrics.step) || this.#needsValidation();
+        if (!collapse && (isKept || performance.now() >= this.#checkpointDue)) {
+          await this.checkpoint();
+          if (this.#needsValidation()) await this.#validate();
+          await checkpoints.prune(history);
+        }
+        await appendFile(log, jsonLine(metrics));
+        tracker.log(metrics.step, metrics);
+        this.#work.emit({ event: 'step', step: metrics.step, steps, metrics });
+        if (collapse) return collapse;
+      }
+      return undefined;
+    } finally {
+      running.delete(this);
+    }
+  }
+
+  checkpoint(): Promise<void> {
+    return this.#alone(async () => {
+      const { checkpoints, isContinuable } = this.#course;
+      const step = this.#history.length;
+      if (step === 0 || checkpoints.steps.includes(step)) return;
+      const started = performance.now();
+      await checkpoints.save(this.#rig.learner, this.#history, {
+        optimizer: isContinuable || step < this.#source.steps,
+      });
+      await this.#source.settled?.(step);
+      this.#checkpointDue = started + (performance.now() - started) / CHECKPOINT_TIME_SHARE;
     });
-  });
-  await prune(workspace, []);
-  await source.settled?.(steps);
+  }
+
+  async #step(): Promise<StepMetrics> {
+    const { training, method, timeline, context } = this.#course;
+    const { optimizer } = training;
+    const step = this.#history.length + 1;
+    const asked = performance.now();
+    const batch = await this.#source.batch(step);
+    const waiting_seconds = (performance.now() - asked) / 1000;
+    const share = rateShare(optimizer, step, this.#source.steps);
+
+    const metrics = await this.#alone(async () => {
+      const learned = await learn(batch, {
+        learner: this.#rig.learner,
+        objective: method.objective,
+        optimizer,
+        rateShare: share,
+        random: new Random(context.seed, step),
+        workspace: timeline.workspace,
+      });
+      checkMismatch(step, learned.logprob_diff_mean, method.max_logprob_mismatch);
+      const row = {
+        step,
+        learning_rate: optimizer.learning_rate * share,
+        waiting_seconds,
+        ...batch.metrics,
+        ...learned,
+      };
+      this.#history.push(row);
+      return row;
+    });
+    if (method.samples) await this.#rig.updateSamplers();
+    return metrics;
+  }
+
+  #needsValidation(): boolean {
+    const { validation } = this.#course.training;
+    const last = this.#history.at(-1);
+    if (!validation || !last || 'validation_reward' in last) return false;
+    return last.step % validation.every === 0 || last.step === this.#source.steps;
+  }
+
+  /** The learner waits, so that the score is of one set of weights. Rollouts go on. */
+  async #validate(): Promise<void> {
+    const { training, method, timeline, checkpoints, context } = this.#course;
+    const { validation } = training;
+    const last = this.#history.at(-1);
+    if (!validation || !last) return;
+    if (!method.samples) await this.#rig.updateSamplers();
+    await timeline.add('validation', last.step, (folder) =>
+      validate(validation, this.#rig.model, folder, context, this.#work),
+    );
+    Object.assign(last, await checkpoints.scores(last.step));
+  }
 }
 
-/** Oldest first. */
-async function checkpoints(workspace: Workspace): Promise<string[]> {
-  const stepOf = (name: string) => Number(CHECKPOINT.exec(name)?.[1]);
-  return (await workspace.list()).filter((name) => CHECKPOINT.test(name)).sort((a, b) => stepOf(a) - stepOf(b));
-}
-
-async function prune(workspace: Workspace, keep: (string | undefined)[]): Promise<void> {
-  for (const name of await checkpoints(workspace)) if (!keep.includes(name)) await workspace.remove(name);
+function checkMismatch(step: number, mismatch = 0, limit = Number.POSITIVE_INFINITY): void {
+  if (mismatch <= limit) return;
+  throw new FatalError(
+    `At step ${step}, sampled and trained logprobs differ by ${mismatch.toPrecision(2)} on average, over ` +
+      `max_logprob_mismatch (${limit}). The sampler has other weights, or computes them differently.`,
+  );
 }

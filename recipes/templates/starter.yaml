@@ -219,3 +219,50 @@ families:
       - In {{ name }}.{{ ext }}, change {{ lines[2] }} to {{ word }}.
     solution: ["sed -i 's/{{ lines[2] }}/{{ word }}/' {{ name }}.{{ ext }}"]
     verifier: holds {{ name }}.{{ ext }} '{{ lines | join:"\n" | replace:lines[2], word }}'
+
+  last-lines:
+    variables: { <<: *text_file, n: { integer: [2, 5] } }
+    files: *lines
+    instructions:
+      - Save the last {{ n }} lines of {{ name }}.{{ ext }} to {{ other }}.txt.
+      - Fill {{ other }}.txt with the final {{ n }} lines of {{ name }}.{{ ext }}.
+    solution: ["tail -n {{ n }} {{ name }}.{{ ext }} > {{ other }}.txt"]
+    verifier: holds {{ other }}.txt '{{ lines | reverse | slice:0, n | reverse | join:"\n" }}'
+
+  rename-file:
+    variables: *text_file
+    files: *lines
+    instructions:
+      - Rename {{ name }}.{{ ext }} to {{ other }}.{{ ext }}.
+      - Give {{ name }}.{{ ext }} the new name {{ other }}.{{ ext }}.
+    solution: ["mv {{ name }}.{{ ext }} {{ other }}.{{ ext }}"]
+    verifier: |
+      test ! -e {{ name }}.{{ ext }}
+      holds {{ other }}.{{ ext }} '{{ lines | join:"\n" }}'
+
+  # In these two, the instruction leaves out a name, which the agent has to look up first.
+  follow-note:
+    variables: { <<: *text_file, note: { pick: names } }
+    files:
+      "{{ note }}.txt": "{{ name }}.{{ ext }}\n"
+      "{{ name }}.{{ ext }}": "{{ word }}\n"
+      "{{ other }}.{{ ext }}": "{{ word }}\n"
+    instructions:
+      - Read {{ note }}.txt, then delete the file that it names.
+      - "{{ note }}.txt names a file. Remove that file."
+    solution: ["cat {{ note }}.txt", "rm {{ name }}.{{ ext }}"]
+    verifier: |
+      test ! -e {{ name }}.{{ ext }}
+      test -e {{ note }}.txt
+      test -e {{ other }}.{{ ext }}
+
+  back-up-unknown:
+    variables: *text_file
+    files: *lines
+    instructions:
+      - There is one file here. Find it, and back it up as {{ other }}.bak.
+      - See which file is in this folder, then copy it to {{ other }}.bak.
+    solution: ["ls", "cp {{ name }}.{{ ext }} {{ other }}.bak"]
+    verifier: |
+      test -e {{ name }}.{{ ext }}
+      holds {{ other }}.bak '{{ lines | join:"\n" }}'

@@ -1,22 +1,14 @@
 import { Type } from '@sinclair/typebox';
 import { Count, Named, Strict } from '../fields.ts';
-import { max_cost_usd, Solver } from '../solver.ts';
+import { max_cost_usd, Overrides, Solver } from '../solver.ts';
 import { precision, Stage, tasks } from './common.ts';
 
 const solverSettings = { ...Solver.properties, max_cost_usd };
 
-// With no defaults, so that a key that a suite leaves out takes the stage's value.
-const overrides = Object.fromEntries(
-  Object.entries(solverSettings).map(([key, schema]) => [
-    key,
-    { ...schema, default: undefined, description: `Replaces the stage's \`${key}\` for this suite.` },
-  ]),
-) as unknown as typeof solverSettings;
-
 const Suite = Strict({
   tasks,
   attempts: Count('Episodes per task.', 5, 4096),
-  ...Type.Partial(Type.Object(overrides)).properties,
+  ...Overrides(solverSettings),
 });
 
 export const EvaluateStage = Stage('evaluate', 'Scores every model on every suite.', {

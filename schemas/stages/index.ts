@@ -1,5 +1,4 @@
 import type { Static } from '@sinclair/typebox';
-import type { Optimizer as optimizerFields } from './common.ts';
 import { EvaluateStage } from './evaluate.ts';
 import { FilterStage } from './filter.ts';
 import { GenerateStage } from './generate.ts';
@@ -20,8 +19,7 @@ export const stageSchemas = {
 
 export type Uses = keyof typeof stageSchemas;
 export type StageSettings<U extends Uses = Uses> = Static<(typeof stageSchemas)[U]>;
-export type Optimizer = Pick<StageSettings<'sft'>, keyof ReturnType<typeof optimizerFields>>;
-export type Precision = Optimizer['precision'];
+export type Precision = StageSettings<'sft'>['precision'];
 
 export type Product = 'tasks' | 'episodes' | 'weights' | 'scores';
 

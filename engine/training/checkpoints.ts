@@ -1,0 +1,105 @@
+import assert from 'node:assert';
+import { randomUUID } from 'node:crypto';
+import { link, mkdir, readdir } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { ignoring } from '../errors.ts';
+import { exists, readJson, writeJson } from '../store/store.ts';
+import { bestStep, type StepMetrics } from './history.ts';
+import { OPTIMIZER_FOLDER } from './protocol.ts';
+import type { Learner } from './rig.ts';
+import type { Timeline } from './timeline.ts';
+import type { ValidationScores } from './validation.ts';
+
+export interface Retention {
+  save_every: number;
+  keep_last: number;
+  /** The steps that the recipe names. */
+  named: number[];
+}
+
+/** Beside the model's files. */
+const RECORD = 'checkpoint.json';
+
+interface CheckpointRecord {
+  /** New for each checkpoint, since two trainings with the same key need not give the same weights. */
+  id: string;
+  history: StepMetrics[];
+}
+
+/** A training run's checkpoints: which to write, which to keep, and which can be gone on from. */
+export class Checkpoints {
+  readonly #timeline: Timeline;
+  readonly #retention: Retention;
+
+  constructor(timeline: Timeline, retention: Retention) {
+    this.#timeline = timeline;
+    this.#retention = retention;
+  }
+
+  /** In order. */
+  get steps(): number[] {
+    return [...this.#timeline.folders('checkpoint').keys()];
+  }
+
+  folder(step: number): string {
+    return this.#timeline.folders('checkpoint').get(step) ?? assert.fail(`Step ${step} has no checkpoint.`);
+  }
+
+  isDue(step: number): boolean {
+    return step % this.#retention.save_every === 0 || this.#retention.named.includes(step);
+  }
+
+  /** The last step up to `limit` whose checkpoint has its optimiser state. */
+  async lastResumable(limit: number): Promise<number | undefined> {
+    for (const step of this.steps.toReversed())
+      if (step <= limit && (await exists(join(this.folder(step), OPTIMIZER_FOLDER)))) return step;
+    return undefined;
+  }
+
+  /** The metrics up to a checkpoint, or to step 0. Its own validation came after it was written. */
+  async history(step: number): Promise<StepMetrics[]> {
+    if (step === 0) return [];
+    const { history } = await this.#record(step);
+    return history.with(-1, { ...history.at(-1), ...(await this.scores(step)), step });
+  }
+
+  async scores(step: number): Promise<ValidationScores | undefined> {
+    const validation = this.#timeline.folders('validation').get(step);
+    return validation === undefined ? undefined : readJson(join(validation, 'scores.json'));
+  }
+
+  async save(learner: Learner, history: StepMetrics[], { optimizer }: { optimizer: boolean }): Promise<void> {
+    await this.#timeline.add('checkpoint', history.length, async (dir) => {
+      await learner.save({ dir, optimizer });
+      await writeJson(join(dir, RECORD), { id: randomUUID(), history } satisfies CheckpointRecord);
+    });
+  }
+
+  /** The newest stays to resume from, and the last few due ones to roll back to. Of the rest, only weights stay. */
+  async prune(history: StepMetrics[]): Promise<void> {
+    const { save_every, keep_last, named } = this.#retention;
+    const { steps } = this;
+    const resumable = [...steps.filter((step) => step % save_every === 0).slice(-keep_last), ...steps.slice(-1)];
+    await this.#timeline.keepOnly('checkpoint', new Set([...resumable, ...named, bestStep(history) ?? 0]));
+    await this.dropOptimizers(this.steps.filter((step) => !resumable.includes(step)));
+  }
+
+  async dropOptimizers(steps: number[]): Promise<void> {
+    for (const step of steps) {
+      const optimizer = join(basename(this.folder(step)), OPTIMIZER_FOLDER);
+      await this.#timeline.workspace.remove(optimizer).catch(ignoring('ENOENT'));
+    }
+  }
+
+  /** Gives `target` the model's files as hard links, which take no space and outlive pruning. Returns their id. */
+  async export(step: number, target: string): Promise<string> {
+    await mkdir(target, { recursive: true });
+    for (const name of await readdir(this.folder(step)))
+      if (name !== RECORD && name !== OPTIMIZER_FOLDER) await link(join(this.folder(step), name), join(target, name));
+    return (await this.#record(step)).id;
+  }
+
+  #record(step: number): Promise<CheckpointRecord> {
+    return readJson(join(this.folder(step), RECORD));
+  }
+}

@@ -1,0 +1,81 @@
+import type { CollapseSettings, Critic } from '../../schemas/stages/rl.ts';
+import type { TrainingSettings } from '../../schemas/stages/training.ts';
+import type { SolverSettings } from '../agent/solver.ts';
+import type { WeightsSource } from '../models/source.ts';
+import type { Scope } from '../recipe/scope.ts';
+import type { WorkContext } from '../stages/stage.ts';
+import type { StepMetrics } from './history.ts';
+import type { Loss, TrainingSequence } from './protocol.ts';
+import type { Rig } from './rig.ts';
+import type { Timeline } from './timeline.ts';
+import { resolveValidation, type Validation, type ValidationSettings } from './validation.ts';
+
+/** The settings that `sft` and `rl` share, resolved. */
+export interface Training extends Pick<TrainingSettings, 'save_every' | 'keep_last' | 'tracking'> {
+  model: WeightsSource;
+  /** All of it can change the weights. */
+  optimizer: Omit<TrainingSettings, 'model' | 'loss_reduction' | 'save_every' | 'keep_last' | 'tracking'>;
+  validation?: Validation;
+}
+
+/** What `sft` and `rl` do differently. */
+export interface Method {
+  /** All that can change a step's batch. */
+  identity: object;
+  objective: Objective;
+  /** Left out if only the source can tell. Otherwise a longer run can go on from a shorter one. */
+  steps?: number;
+  /** Whether its batches are sampled from the weights that it trains. */
+  samples: boolean;
+  collapse?: CollapseSettings;
+  max_logprob_mismatch?: number;
+  /** The digests of the tasks that it may train on. */
+  tasks: string[];
+  source(rig: Rig, timeline: Timeline, work: WorkContext): Promise<BatchSource>;
+  summarize(history: StepMetrics[]): object;
+}
+
+/** How a batch becomes updates. */
+export interface Objective {
+  loss: Loss;
+  update_epochs: number;
+  mini_batches: number;
+  /** With one, each sequence's `advantage` arrives as its reward. */
+  critic?: Critic;
+}
+
+export interface StoredBatch {
+  file: string;
+  lines: number;
+}
+
+export type Batch = { metrics?: Record<string, number> } & ({ sequences: TrainingSequence[] } | StoredBatch);
+
+export interface BatchSource extends AsyncDisposable {
+  steps: number;
+  /** Steps count from 1, and are asked for in order. */
+  batch(step: number): Promise<Batch>;
+  /** No step up to this one will be asked for again. */
+  settled?(step: number): Promise<void>;
+}
+
+/** `solver` is what validation plays with, where its own settings say nothing. */
+export async function resolveTraining(
+  settings: TrainingSettings & { validation?: ValidationSettings },
+  scope: Scope,
+  solver?: SolverSettings,
+): Promise<Training> {
+  const { learning_rate, schedule, warmup_ratio, warmup_steps, weight_decay, max_grad_norm } = settings;
+  const { precision, fp32_head, lora, save_every, keep_last, tracking, validation } = settings;
+  return {
+    model: await scope.weights('model', settings.model),
+    optimizer: {
+      ...{ learning_rate, schedule, warmup_ratio, warmup_steps, weight_decay, max_grad_norm },
+      ...{ precision, fp32_head, lora },
+    },
+    validation: validation ? await resolveValidation(validation, scope, solver) : undefined,
+    save_every,
+    keep_last,
+    tracking,
+  };
+}
