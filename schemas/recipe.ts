@@ -1,5 +1,6 @@
 import { type Static, type TObject, type TSchema, Type } from '@sinclair/typebox';
 import { NAME_PATTERN, NAME_RULE, Named, Strict, Text } from './fields.ts';
+import { Gpus } from './gpus.ts';
 import { type ModelSettings, providers } from './models.ts';
 import { SandboxSettings } from './sandbox.ts';
 import { type StageSettings, stageSchemas } from './stages/index.ts';
@@ -35,6 +36,7 @@ export const Recipe = Strict({
   extends: Type.Optional(Text('A recipe to start from, by path or shipped name.')),
   seed: Type.Integer({ default: 42, description: 'Seeds every stage that sets none.' }),
   sandbox: SandboxSettings,
+  gpus: Gpus,
   models: Named(Tagged<ModelSettings>('provider', providers), { default: {}, description: 'Models, by name.' }),
   stages: Named(AnyStage, {
     minProperties: 1,

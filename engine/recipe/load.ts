@@ -1,3 +1,4 @@
+import type { Gpus } from '../../schemas/gpus.ts';
 import { AnyStage, MAX_STAGES, type Recipe, RecipeOutline } from '../../schemas/recipe.ts';
 import type { StageSettings, Uses } from '../../schemas/stages/index.ts';
 import { isRecord, lookup } from '../collections.ts';
@@ -6,6 +7,7 @@ import type { ModelSource } from '../models/source.ts';
 import { stageKinds } from '../stages/kinds.ts';
 import type { ResolvedSandbox } from '../stages/stage.ts';
 import { variablesKey } from '../tasks/variables.ts';
+import { resolveGpus } from './gpus.ts';
 import { Layers } from './layers.ts';
 import { Findings, Scope } from './scope.ts';
 import { type Variant, variantsOf } from './sweep.ts';
@@ -21,6 +23,7 @@ export interface ResolvedStage {
   seed: number;
   /** When `--fresh` last named it; 0 if never. */
   generation: number;
+  gpus: Gpus;
   settings: unknown;
 }
 
@@ -108,6 +111,7 @@ async function resolveStage(variant: Variant, recipe: Recipe, findings: Findings
     models: scope.models,
     seed: stage.seed ?? recipe.seed,
     generation: 0,
+    gpus: resolveGpus(variant.stage, stage, recipe, findings),
     settings,
   };
 }

@@ -44,7 +44,7 @@ export class StageJob {
     const manifests = new Map<string, Manifest>();
     for (const [need, ref] of Object.entries(inputs)) manifests.set(need, await readManifest(store, ref));
     const input = (need: string) => manifests.get(need) ?? assert.fail(`${name} ran before ${need}.`);
-    const { seed, generation, settings } = stage;
+    const { seed, generation, gpus, settings } = stage;
     const namedSteps = experiment.stages
       .flatMap(({ models }) => models)
       .flatMap((model) => (model.provider === 'stage' && model.stage === name ? (model.step ?? []) : []));
@@ -52,6 +52,7 @@ export class StageJob {
       store,
       seed,
       generation,
+      gpus,
       sandbox: experiment.sandbox,
       namedSteps,
       input,

@@ -123,10 +123,17 @@ export class EpisodeSet {
         ...common,
         resource: 'gpus',
         perform: async (indexes, work) => {
-          const { Learner } = await import('../training/learner.ts');
+          const { ModelServers } = await import('../serving/model-servers.ts');
           const folder = await locateWeights(source, this.#context).folder(work.signal);
-          await using learner = await Learner.start({ folder, precision: this.#precision }, work);
-          await playAll(indexes, await this.#setUps(learner.model), { ...work, signal: learner.signal });
+          const context_tokens = Math.max(
+            ...this.#suites.map(({ solver }) => (solver.player === 'model' ? solver.sampling.max_context_tokens : 0)),
+          );
+          await using servers = await ModelServers.start(
+            { name: keyOf(this.identity), trains: false, samples: { context_tokens } },
+            { folder, precision: this.#precision },
+            { ...this.#context, ...work },
+          );
+          await playAll(indexes, await this.#setUps(servers.model), { ...work, signal: servers.signal });
         },
       };
     }

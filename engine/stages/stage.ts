@@ -1,3 +1,4 @@
+import type { Gpus } from '../../schemas/gpus.ts';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import type { StageSettings, Uses } from '../../schemas/stages/index.ts';
 import type { Resource } from '../../temporal.config.ts';
@@ -29,6 +30,8 @@ export interface StageContext {
   sandbox: ResolvedSandbox;
   /** The steps of this stage that others name, as in `policy@200`. */
   namedSteps: number[];
+  /** Stays out of every key. */
+  gpus: Gpus;
   /** The result of a stage that this one needs. */
   input(stage: string): Manifest;
 }

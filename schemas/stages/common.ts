@@ -1,5 +1,6 @@
 import { type TProperties, Type } from '@sinclair/typebox';
 import { Choice, Strict, Text } from '../fields.ts';
+import { GpusOverride } from '../gpus.ts';
 
 export const Stage = <const Uses extends string, P extends TProperties>(
   uses: Uses,
@@ -11,6 +12,8 @@ export const Stage = <const Uses extends string, P extends TProperties>(
       uses: Type.Literal(uses),
       seed: Type.Optional(Type.Integer({ description: "Replaces the recipe's seed." })),
       ...properties,
+      // The stages that compute with local weights.
+      ...(('precision' in properties && { gpus: GpusOverride }) as object),
     },
     { description },
   );
