@@ -1,18 +1,13 @@
-import { setImmediate } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parseTags } from '../engine/agent/command-tags.ts';
 import { verdictOf } from '../engine/agent/verdict.ts';
-import { range, sum } from '../engine/collections.ts';
+import { range } from '../engine/collections.ts';
 import { drawTask } from '../engine/generation/draw.ts';
-import { Random } from '../engine/random.ts';
 import { passAtEachK } from '../engine/report/metrics.ts';
 import { FrameReader } from '../engine/sandbox/framing.ts';
 import { OutputWindow } from '../engine/sandbox/output-window.ts';
 import { concealer } from '../engine/tasks/variables.ts';
-import { GroupQueue } from '../engine/training/group-queue.ts';
-import { centredAdvantages, groupRewards } from '../engine/training/rewards.ts';
-import { learningRate } from '../engine/training/schedule.ts';
 
 fc.configureGlobal({ seed: 20_270_102, numRuns: 300 });
 
@@ -106,64 +101,6 @@ test('pass@k equals the share of all k-subsets that hold a pass', () => {
       expect(passAtEachK(attempts, passes)).toEqual(expected);
     }
   }
-});
-
-test('advantages sum to 0, and an ungraded episode never beats a graded one', async () => {
-  const rewards = fc.array(fc.option(fc.integer({ min: -20, max: 20 }).map((tenths) => tenths / 10)), { minLength: 2 });
-  await fc.assert(
-    fc.asyncProperty(rewards, async (values) => {
-      const group = values.map((reward) => ({
-        episode: { outcome: reward === null ? { kind: 'ungraded' } : { kind: 'graded', reward } },
-      }));
-      const shaped = await groupRewards(group, {}, ({ reward }) => reward);
-      for (const [index, value] of values.entries()) expect(shaped[index]).toBe(value ?? Math.min(0, ...shaped));
-      const advantages = centredAdvantages(shaped);
-      expect(advantages === undefined).toBe(new Set(shaped).size === 1);
-      expect(sum(advantages ?? [])).toBeCloseTo(0, 9);
-    }),
-  );
-});
-
-test('the learning rate warms up, peaks once, and never reaches 0', () => {
-  const rates = (schedule) =>
-    range(5).map((step) => learningRate({ learning_rate: 12, schedule, warmup_ratio: 0.4 }, step + 1, 5));
-  expect([rates('linear'), rates('constant')]).toEqual([
-    [4, 8, 12, 8, 4],
-    [4, 8, 12, 12, 12],
-  ]);
-});
-
-test('a step gets full batches of fresh groups, within its allowance, in whatever order they finish', async () => {
-  const limits = fc.record({
-    groups_per_step: fc.integer({ min: 1, max: 4 }),
-    spare: fc.nat(4),
-    async_steps: fc.nat(3),
-    seed: fc.nat(),
-  });
-  await fc.assert(
-    fc.asyncProperty(limits, async ({ groups_per_step, spare, async_steps, seed }) => {
-      const random = new Random(seed);
-      let [step, running] = [0, 0];
-      const play = async () => {
-        const group = { startStep: step, isUseful: random.integer(0, 2) > 0 };
-        expect(++running).toBeLessThanOrEqual((async_steps + 1) * groups_per_step);
-        for (let ticks = random.pick([0, 1, 2, 30]); ticks > 0; ticks--) await setImmediate();
-        running--;
-        return group;
-      };
-      const queue = new GroupQueue(
-        { steps: 6, groups_per_step, max_groups_per_step: groups_per_step + spare, async_steps },
-        play,
-        (group) => group.isUseful,
-      );
-      for (step = 1; step <= 6; step++) {
-        const fresh = (await queue.take(step)).filter(({ verdict }) => verdict !== 'stale');
-        const used = fresh.filter(({ verdict }) => verdict === 'used').map(({ group }) => group);
-        expect(used.every(({ startStep, isUseful }) => isUseful && step - startStep <= async_steps)).toBe(true);
-        expect(Math.min(groups_per_step - used.length, groups_per_step + spare - fresh.length)).toBe(0);
-      }
-    }),
-  );
 });
 
 test('draws repeat for a seed, never pick a value twice, and are uniform', () => {

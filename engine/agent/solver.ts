@@ -31,6 +31,10 @@ export type ResolvedSolver = { rules: EpisodeSpec['rules'] } & (
 
 export const needsModel = (harness: string): boolean => harness !== 'oracle' && harness !== 'nop';
 
+/** The longest episode that any of them plays. */
+export const contextTokens = (solvers: ResolvedSolver[]): number =>
+  Math.max(...solvers.map((solver) => (solver.player === 'model' ? solver.sampling.max_context_tokens : 0)));
+
 export type SolverSettings = Solver & { play_as?: string; max_cost_usd?: number };
 
 /** Where in the stage a setting was written. Its faults are reported there, and its paths start from that file. */

@@ -3,7 +3,7 @@ import type { Price } from '../../schemas/models.ts';
 import type { Precision } from '../../schemas/stages/index.ts';
 import { type EpisodeSpec, runEpisode } from '../agent/episode.ts';
 import { type Episode, type Lost, scoreOf } from '../agent/outcome.ts';
-import { loadSolver, type ResolvedSolver } from '../agent/solver.ts';
+import { contextTokens, loadSolver, type ResolvedSolver } from '../agent/solver.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { once, range } from '../collections.ts';
 import { FatalError, UsageError } from '../errors.ts';
@@ -125,9 +125,7 @@ export class EpisodeSet {
         perform: async (indexes, work) => {
           const { ModelServers } = await import('../serving/model-servers.ts');
           const folder = await locateWeights(source, this.#context).folder(work.signal);
-          const context_tokens = Math.max(
-            ...this.#suites.map(({ solver }) => (solver.player === 'model' ? solver.sampling.max_context_tokens : 0)),
-          );
+          const context_tokens = contextTokens(this.#suites.map(({ solver }) => solver));
           await using servers = await ModelServers.start(
             { name: keyOf(this.identity), trains: false, samples: { context_tokens } },
             { folder, precision: this.#precision },

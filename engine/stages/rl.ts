@@ -59,7 +59,7 @@ export const rl: StageKind<'rl', Rl> = {
       {
         ...method,
         identity: { VERSION, digests, solver, reward, batching, sandbox: sandboxIdentity(context.sandbox) },
-        samples: true,
+        solver,
         tasks: digests,
         source: async ({ model }, timeline, work) =>
           Rollouts.resume(

@@ -38,7 +38,6 @@ export const sft: StageKind<'sft', Sft> = {
       {
         identity: { VERSION, settings, refs },
         objective,
-        samples: false,
         tasks: episodes.map(({ digest }) => digest),
         source: ({ format }) => demonstrations(refs, settings, store, format),
         summarize: (history) => ({

@@ -5,8 +5,8 @@ import { basename, join } from 'node:path';
 import { ignoring } from '../errors.ts';
 import { exists, readJson, writeJson } from '../store/store.ts';
 import { bestStep, type StepMetrics } from './history.ts';
+import type { LearnerClient } from './learner.ts';
 import { OPTIMIZER_FOLDER } from './protocol.ts';
-import type { Learner } from './rig.ts';
 import type { Timeline } from './timeline.ts';
 import type { ValidationScores } from './validation.ts';
 
@@ -68,9 +68,9 @@ export class Checkpoints {
     return validation === undefined ? undefined : readJson(join(validation, 'scores.json'));
   }
 
-  async save(learner: Learner, history: StepMetrics[], { optimizer }: { optimizer: boolean }): Promise<void> {
+  async save(learner: LearnerClient, history: StepMetrics[], { optimizer }: { optimizer: boolean }): Promise<void> {
     await this.#timeline.add('checkpoint', history.length, async (dir) => {
-      await learner.save({ dir, optimizer });
+      await learner.save(dir, { optimizer });
       await writeJson(join(dir, RECORD), { id: randomUUID(), history } satisfies CheckpointRecord);
     });
   }

@@ -1,16 +1,18 @@
 import { join } from 'node:path';
+import { contextTokens } from '../agent/solver.ts';
 import { FatalError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { locateWeights } from '../models/source.ts';
+import { ModelServers } from '../serving/model-servers.ts';
+import type { WeightsOptions } from '../serving/processes.ts';
 import type { StageContext, WorkContext } from '../stages/stage.ts';
 import { writeJson } from '../store/store.ts';
 import { Workspace } from '../store/workspace.ts';
 import { openTracker } from '../tracking/tracker.ts';
 import { Checkpoints } from './checkpoints.ts';
 import type { Collapse } from './collapse.ts';
-import { bestStep, type StepMetrics } from './history.ts';
+import { bestStep } from './history.ts';
 import { commitResult } from './result.ts';
-import { startRig } from './rig.ts';
 import { Timeline } from './timeline.ts';
 import { type Course, Trainer } from './trainer.ts';
 import type { Method, Training } from './training.ts';
@@ -43,10 +45,7 @@ export async function train(
   });
   const course = { training, method, isContinuable: keys.isContinuable, timeline, checkpoints, tracker, context };
 
-  let ending = await trainOn(course, work);
-  while (ending.collapse && (await rollBack(course, ending.collapse, work))) ending = await trainOn(course, work);
-
-  const { history, collapse } = ending;
+  const { history, collapse } = await trainOn(course, keys.lineage, work);
   const step =
     bestStep(history) ?? checkpoints.steps.findLast((kept) => kept <= (collapse?.healthy_step ?? history.length));
   if (step === undefined) {
@@ -80,32 +79,47 @@ async function claim({ save_every, keep_last }: Training, { steps }: Method, key
 const resumePoint = (checkpoints: Checkpoints, { steps = Number.POSITIVE_INFINITY }: Method): number =>
   checkpoints.steps.findLast((step) => step <= steps) ?? 0;
 
-async function trainOn(course: Course, work: WorkContext): Promise<{ history: StepMetrics[]; collapse?: Collapse }> {
+async function trainOn(course: Course, name: string, work: WorkContext) {
   const { training, method, timeline, checkpoints, context } = course;
-  const from = resumePoint(checkpoints, method);
-  const history = await checkpoints.history(from);
+  const historySoFar = () => checkpoints.history(resumePoint(checkpoints, method));
+  let history = await historySoFar();
   const isScored = !training.validation || 'validation_reward' in (history.at(-1) ?? {});
-  if (from === method.steps && isScored) return { history };
+  if (history.length === method.steps && isScored) return { history };
 
+  const solvers = [method.solver, training.validation?.solver].filter((solver) => solver !== undefined);
+  await using servers = await ModelServers.start(
+    { name, trains: true, samples: solvers.length > 0 && { context_tokens: contextTokens(solvers) } },
+    await weightsAt(history.length, course, work),
+    { ...context, ...work },
+  );
+  const served = { ...work, signal: servers.signal };
+  const run = async () => {
+    await using source = await method.source(servers, timeline, served);
+    return await new Trainer(course, servers, source, history, served).run();
+  };
+  let collapse = await run();
+  while (collapse && (await rollBack(course, collapse, work))) {
+    history = await historySoFar();
+    await servers.restart(await weightsAt(history.length, course, work));
+    collapse = await run();
+  }
+  return { history, collapse };
+}
+
+async function weightsAt(step: number, course: Course, { signal }: WorkContext): Promise<WeightsOptions> {
+  const { training, method, checkpoints, context } = course;
   const { precision, fp32_head, lora } = training.optimizer;
   const { loss, critic } = method.objective;
-  const start = () => locateWeights(training.model, context).folder(work.signal);
-  await using rig = await startRig(
-    {
-      folder: from > 0 ? checkpoints.folder(from) : await start(),
-      resume: from > 0 && (await checkpoints.lastResumable(from)) === from,
-      reference: 'kl' in loss && loss.kl ? await start() : undefined,
-      critic: critic !== undefined,
-      seed: context.seed,
-      precision,
-      fp32_head,
-      lora,
-    },
-    work,
-  );
-  const rigged = { ...work, signal: rig.signal };
-  await using source = await method.source(rig, timeline, rigged);
-  return { history, collapse: await new Trainer(course, rig, source, history, rigged).run() };
+  const start = () => locateWeights(training.model, context).folder(signal);
+  return {
+    folder: step > 0 ? checkpoints.folder(step) : await start(),
+    // A last checkpoint may have no optimiser state, and is loaded only to be validated.
+    resume: (await checkpoints.lastResumable(step)) === step,
+    reference: 'kl' in loss && loss.kl ? await start() : undefined,
+    critic: critic !== undefined,
+    seed: context.seed,
+    ...{ precision, fp32_head, lora },
+  };
 }
 
 /** Whether there was a checkpoint to go back to, and leave to do so. */

@@ -1,14 +1,15 @@
+import { addAbortListener } from 'node:events';
 import { appendFile } from 'node:fs/promises';
 import pLimit from 'p-limit';
 import { FatalError } from '../errors.ts';
 import { jsonLine, writeJsonLines } from '../json-lines.ts';
 import { Random } from '../random.ts';
+import type { ModelServers } from '../serving/model-servers.ts';
 import type { StageContext, WorkContext } from '../stages/stage.ts';
 import type { Tracker } from '../tracking/run.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { type Collapse, findCollapse } from './collapse.ts';
 import type { StepMetrics } from './history.ts';
-import type { Rig } from './rig.ts';
 import { rateShare } from './schedule.ts';
 import type { Timeline } from './timeline.ts';
 import type { BatchSource, Method, Training } from './training.ts';
@@ -39,7 +40,7 @@ export async function checkpointRunningStages(): Promise<void> {
 /** The training loop, for as long as one learner lives. */
 export class Trainer {
   readonly #course: Course;
-  readonly #rig: Rig;
+  readonly #servers: ModelServers;
   readonly #source: BatchSource;
   readonly #work: WorkContext;
   readonly #history: StepMetrics[];
@@ -47,10 +48,10 @@ export class Trainer {
   readonly #alone = pLimit(1);
   #checkpointDue = 0;
 
-  /** `history` has the steps that the rig's weights hold, and grows with them. */
-  constructor(course: Course, rig: Rig, source: BatchSource, history: StepMetrics[], work: WorkContext) {
+  /** `history` has the steps that the learner's weights hold, and grows with them. */
+  constructor(course: Course, servers: ModelServers, source: BatchSource, history: StepMetrics[], work: WorkContext) {
     this.#course = course;
-    this.#rig = rig;
+    this.#servers = servers;
     this.#source = source;
     this.#history = history;
     this.#work = work;
@@ -63,6 +64,8 @@ export class Trainer {
     const history = this.#history;
     const log = this.#work.logPath('metrics.jsonl');
     running.add(this);
+    // If this fails, the job ends with the checkpoint before.
+    using _ = addAbortListener(this.#servers.ending, () => this.checkpoint().catch(() => {}));
     try {
       this.#work.emit({ event: 'step', step: history.length, steps, metrics: {} });
       if (this.#needsValidation()) await this.#validate();
@@ -94,7 +97,7 @@ export class Trainer {
       const step = this.#history.length;
       if (step === 0 || checkpoints.steps.includes(step)) return;
       const started = performance.now();
-      await checkpoints.save(this.#rig.learner, this.#history, {
+      await checkpoints.save(this.#servers.learner, this.#history, {
         optimizer: isContinuable || step < this.#source.steps,
       });
       await this.#source.settled?.(step);
@@ -113,7 +116,7 @@ export class Trainer {
 
     const metrics = await this.#alone(async () => {
       const learned = await learn(batch, {
-        learner: this.#rig.learner,
+        learner: this.#servers.learner,
         objective: method.objective,
         optimizer,
         rateShare: share,
@@ -131,7 +134,7 @@ export class Trainer {
       this.#history.push(row);
       return row;
     });
-    if (method.samples) await this.#rig.updateSamplers();
+    if (method.solver) await this.#servers.updateSamplers();
     return metrics;
   }
 
@@ -148,9 +151,9 @@ export class Trainer {
     const { validation } = training;
     const last = this.#history.at(-1);
     if (!validation || !last) return;
-    if (!method.samples) await this.#rig.updateSamplers();
+    if (!method.solver) await this.#servers.updateSamplers();
     await timeline.add('validation', last.step, (folder) =>
-      validate(validation, this.#rig.model, folder, context, this.#work),
+      validate(validation, this.#servers.model, folder, context, this.#work),
     );
     Object.assign(last, await checkpoints.scores(last.step));
   }

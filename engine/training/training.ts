@@ -1,12 +1,12 @@
 import type { CollapseSettings, Critic } from '../../schemas/stages/rl.ts';
 import type { TrainingSettings } from '../../schemas/stages/training.ts';
-import type { SolverSettings } from '../agent/solver.ts';
+import type { ResolvedSolver, SolverSettings } from '../agent/solver.ts';
 import type { WeightsSource } from '../models/source.ts';
 import type { Scope } from '../recipe/scope.ts';
+import type { ModelServers } from '../serving/model-servers.ts';
 import type { WorkContext } from '../stages/stage.ts';
 import type { StepMetrics } from './history.ts';
 import type { Loss, TrainingSequence } from './protocol.ts';
-import type { Rig } from './rig.ts';
 import type { Timeline } from './timeline.ts';
 import { resolveValidation, type Validation, type ValidationSettings } from './validation.ts';
 
@@ -25,13 +25,13 @@ export interface Method {
   objective: Objective;
   /** Left out if only the source can tell. Otherwise a longer run can go on from a shorter one. */
   steps?: number;
-  /** Whether its batches are sampled from the weights that it trains. */
-  samples: boolean;
+  /** Plays its episodes, if its batches are sampled from the weights that it trains. */
+  solver?: ResolvedSolver;
   collapse?: CollapseSettings;
   max_logprob_mismatch?: number;
   /** The digests of the tasks that it may train on. */
   tasks: string[];
-  source(rig: Rig, timeline: Timeline, work: WorkContext): Promise<BatchSource>;
+  source(servers: ModelServers, timeline: Timeline, work: WorkContext): Promise<BatchSource>;
   summarize(history: StepMetrics[]): object;
 }
 

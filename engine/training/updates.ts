@@ -6,12 +6,12 @@ import type { Random } from '../random.ts';
 import type { Workspace } from '../store/workspace.ts';
 import { gae } from './advantages.ts';
 import { column } from './history.ts';
+import type { LearnerClient } from './learner.ts';
 import type { Loss, TrainingSequence, TrainMetrics } from './protocol.ts';
-import type { Learner } from './rig.ts';
 import type { Batch, Objective, StoredBatch, Training } from './training.ts';
 
 export interface Lesson {
-  learner: Learner;
+  learner: LearnerClient;
   objective: Objective;
   optimizer: Training['optimizer'];
   /** The share of each peak learning rate that this step gets. */
@@ -27,7 +27,7 @@ export async function learn(batch: Batch, lesson: Lesson): Promise<Record<string
   if ('sequences' in batch) return withFile(batch.sequences, workspace, (stored) => learn(stored, lesson));
   if (batch.lines === 0) return {};
   if (!critic) return update(batch, lesson);
-  const { values } = await learner.values({ batch: batch.file });
+  const values = await learner.values({ batch: batch.file });
   return withFile(withAdvantages(batch.file, values, critic), workspace, (stored) => update(stored, lesson));
 }
 
