@@ -97,7 +97,9 @@ function pairedWith(dir: string, cells: Cell[], against: string, others: Cell[])
 
 async function exportCells({ origin }: Result, cells: Cell[], target: string): Promise<void> {
   if (origin === 'harbor') throw new UsageError('--export is for a stage; this is a Harbor job already');
-  await (await import('../engine/report/harbor-export.ts')).exportHarborJob(cells, target);
+  // A mean over seeds holds the same episodes as its variants.
+  const runs = cells.filter(({ metrics }) => !metrics.seeds);
+  await (await import('../engine/report/harbor-export.ts')).exportHarborJob(runs.length > 0 ? runs : cells, target);
   console.error(`Wrote a Harbor job to ${target}`);
 }
 

@@ -7,7 +7,7 @@ import { beginRun, runResult } from '../engine/runs/run.ts';
 import type { Store } from '../engine/store/store.ts';
 import { plain, print, printJson } from './output.ts';
 import { loadAndPlan, type RecipeOptions } from './plan.ts';
-import { formatMetrics } from './scores.ts';
+import { formatMetrics, formatSweeps } from './scores.ts';
 import { startLocalServer } from './temporal-server.ts';
 
 export async function runCommand(recipe: string, options: RecipeOptions): Promise<void> {
@@ -66,5 +66,5 @@ function summary({ stages }: RunResult): string {
     const heading = `${name} (${uses}): ${reused ? 'reused' : status}${dir ? `, in ${displayPath(dir)}` : ''}`;
     return [heading, error ?? formatMetrics(stage), ...notes].join('\n').replaceAll('\n', '\n  ');
   });
-  return `\n${sections.join('\n')}`;
+  return `\n${[...sections, ...formatSweeps(stages)].join('\n')}`;
 }

@@ -1,6 +1,7 @@
-import { groupBy } from '../engine/collections.ts';
+import { groupBy, mean } from '../engine/collections.ts';
 import type { Metrics } from '../engine/report/metrics.ts';
 import type { Scores, SuiteMetrics } from '../engine/report/result.ts';
+import { seedGroups, standardDeviation } from '../engine/report/seeds.ts';
 import type { StageResult } from '../engine/runs/results.ts';
 import { decimal, percent, plain, table } from './output.ts';
 
@@ -21,18 +22,52 @@ const MAX_EVIDENCE_LINES = 10;
 /** A stage's metrics, for people. */
 export function formatMetrics({ uses, metrics }: Pick<StageResult, 'uses' | 'metrics'>): string {
   if (uses === 'solve') return formatScores([{ metrics: metrics as Metrics }], false);
-  if (uses === 'evaluate') {
-    const rows = Object.entries(metrics as Scores).flatMap(([model, suites]) =>
-      Object.entries(suites).map(([suite, metrics]) => ({ model, suite, metrics })),
-    );
-    return formatScores(rows, true);
-  }
+  if (uses === 'evaluate') return formatScores(rowsOf(metrics as Scores), true);
   return Object.entries(metrics)
     .map(([name, value]) => `${name.replaceAll('_', ' ')} ${decimal(value)}`)
     .join(', ');
 }
 
-export function formatScores(rows: Row[], isNamed: boolean): string {
+/** For each stage that ran with several seeds, the mean and the standard deviation of its metrics. */
+export function formatSweeps(stages: Record<string, StageResult>): string[] {
+  const finished = Object.entries(stages).filter(([, { dir }]) => dir !== null);
+  return [...seedGroups(finished, ([name]) => name)].flatMap(([name, variants]) => {
+    const figures = variants.flatMap(([, stage]) => figuresOf(stage));
+    const lines = [...groupBy(figures, ([figure]) => figure)].map(([figure, entries]) => {
+      const values = entries.map(([, value]) => value);
+      return `\n  ${figure} ${withSpread(decimal, mean(values), standardDeviation(values))}`;
+    });
+    return variants.length > 1
+      ? [`${name}: mean ± standard deviation over ${variants.length} seeds${lines.join('')}`]
+      : [];
+  });
+}
+
+function figuresOf({ uses, metrics }: StageResult): [string, number][] {
+  const scores = (prefix: string, { mean_reward, pass_at_k }: Metrics) => [
+    [`${prefix}mean reward`, mean_reward],
+    [`${prefix}pass@1`, pass_at_k[1]],
+  ];
+  const figures =
+    uses === 'solve'
+      ? scores('', metrics as Metrics)
+      : uses === 'evaluate'
+        ? rowsOf(metrics as Scores).flatMap((row) => scores(`${row.model} on ${row.suite}: `, row.metrics))
+        : Object.entries(metrics).map(([name, value]) => [name.replaceAll('_', ' '), value]);
+  return figures.filter((figure): figure is [string, number] => typeof figure[1] === 'number');
+}
+
+const rowsOf = (scores: Scores): Row[] =>
+  Object.entries(scores).flatMap(([model, suites]) =>
+    Object.entries(suites).map(([suite, metrics]) => ({ model, suite, metrics })),
+  );
+
+const withSpread = <T>(format: (value: NoInfer<T> | number) => string, value: T, spread: number | null | undefined) =>
+  typeof spread === 'number' ? `${format(value)} ± ${format(spread)}` : format(value);
+
+export function formatScores(all: Row[], isNamed: boolean): string {
+  // A mean over one seed would repeat its row.
+  const rows = all.length > 1 ? all.filter(({ metrics }) => metrics.seeds?.variants.length !== 1) : all;
   const remarks = rows.flatMap(({ model, suite, metrics }) => {
     const lines = remarksOn(metrics);
     if (rows.length === 1 || lines.length === 0) return lines;
@@ -57,19 +92,21 @@ function scoreTable(rows: Row[], isNamed: boolean): string {
   const cells = rows.map(({ model = '', suite = '', metrics }) => [
     ...(isNamed ? [model, suite] : []),
     ...[metrics.tasks, metrics.episodes, metrics.passes].map(String),
-    ...[metrics.mean_reward, metrics.standard_error].map(fixed),
-    ...ks.map((k) => percent(metrics.pass_at_k[k])),
+    withSpread(fixed, metrics.mean_reward, metrics.seeds?.mean_reward_std),
+    fixed(metrics.standard_error),
+    ...ks.map((k) => withSpread(percent, metrics.pass_at_k[k], metrics.seeds?.pass_at_k_std[k])),
     ...[metrics.ungraded, metrics.lost].map(String),
   ]);
   return table([[...header, ...ks.map((k) => `pass@${k}`), 'ungraded', 'lost'], ...cells], labels.length);
 }
 
 function remarksOn(metrics: Row['metrics']): string[] {
-  const { against, causes, stops, usage, cost_usd, trained_on, without_verdict = [], by_task } = metrics;
+  const { against, seeds, causes, stops, usage, cost_usd, trained_on, without_verdict = [], by_task } = metrics;
   const { submitted: _, ...cutOff } = stops;
   const tokens = (count: number) => count.toLocaleString('en-US');
   const cost = cost_usd ? `, $${cost_usd < 1 ? decimal(cost_usd) : cost_usd.toFixed(2)}` : '';
   return [
+    seeds && `mean ± standard deviation over ${seeds.variants.length} seeds; counts are totals`,
     against && comparisonLine(against),
     counts(causes) && `no verdict: ${counts(causes)}`,
     ...evidenceLines(without_verdict),

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { loadRecipe } from '../engine/recipe/load.ts';
+import { overSeeds } from '../engine/report/seeds.ts';
 import { project, tinyModel } from './support/project.ts';
 
 async function load(stages, { set = [], files = {} } = {}) {
@@ -117,5 +118,19 @@ describe('a sweep', () => {
       'recipe.yaml:4: stages.b: with the sweeps that it follows, makes 121 variants; the limit is 100',
       'recipe.yaml:5: stages.loop: needs itself: loop+seed=1 → loop+seed=1',
     ]);
+  });
+});
+
+test('each seed counts once in the mean and the spread, and one that has no score is left out', () => {
+  const run = (model, mean_reward, pass_at_k) => ({ model, metrics: { mean_reward, pass_at_k } });
+  const runs = [run('a', 0.2, { 1: 0.2, 2: 0.5 }), run('b', 0.4, { 1: 0.4 }), run('c', 0.6, { 1: 0.6 })];
+  expect(overSeeds([...runs, run('lost', null, {})])).toEqual({
+    mean_reward: expect.closeTo(0.4),
+    pass_at_k: { 1: expect.closeTo(0.4), 2: 0.5 },
+    seeds: {
+      variants: ['a', 'b', 'c', 'lost'],
+      mean_reward_std: expect.closeTo(0.2),
+      pass_at_k_std: { 1: expect.closeTo(0.2), 2: null },
+    },
   });
 });

@@ -1,10 +1,13 @@
 import { groupBy } from '../collections.ts';
 import type { Metrics, ScoredEpisode } from './metrics.ts';
 import type { Comparison } from './pairing.ts';
+import type { SeedSpread } from './seeds.ts';
 
 export interface SuiteMetrics extends Metrics {
   /** How many of the suite's tasks the model was trained on in this store. */
   trained_on?: number;
+  /** Only for the mean over a swept stage's seeds. */
+  seeds?: SeedSpread;
   /** The paired difference from a baseline. */
   against?: Comparison & { baseline: string };
 }

@@ -38,13 +38,15 @@ export const priced = (episodes: StoredEpisode[], { price }: Player) =>
 export async function readStageResult(dir: string, manifest: ScoredManifest): Promise<Result> {
   const store = join(await realpath(dir), '..', '..');
   const cells = manifest.entrants.map(({ model, suite, player }) => {
-    const played = manifest.episodes.filter((episode) => episode.model === model && episode.suite === suite);
+    const metrics = (model && suite ? (manifest.metrics as Scores)[model]?.[suite] : manifest.metrics) as SuiteMetrics;
+    const models = metrics.seeds?.variants ?? [model];
+    const played = manifest.episodes.filter((episode) => models.includes(episode.model) && episode.suite === suite);
     return {
       model: model ?? player.model,
       suite,
       harness: player.harness,
       episodes: priced(played, player).map((episode) => ({ ...episode, dir: join(store, episode.ref) })),
-      metrics: (model && suite ? (manifest.metrics as Scores)[model]?.[suite] : manifest.metrics) as SuiteMetrics,
+      metrics,
     };
   });
   return { origin: manifest.uses, cells, gaps: manifest.losses ?? [] };

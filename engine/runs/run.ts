@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { FatalError, ignoring, UsageError } from '../errors.ts';
 import { suggest } from '../recipe/faults.ts';
 import type { Experiment } from '../recipe/load.ts';
+import { isSelected } from '../recipe/variant-name.ts';
 import { type Store, writeJson } from '../store/store.ts';
 import type { RunOutline, RunRef, RunResult, StageEnd, StageResult, Status } from './results.ts';
 import { readManifest } from './stage-job.ts';
@@ -22,10 +23,11 @@ export async function withGenerations(store: Store, experiment: Experiment): Pro
 /** Starts a new generation of the named stages. One that is fresh and unfinished goes on, so the same command resumes. */
 export function withFresh(experiment: Experiment, fresh: string[], isFinished: (stage: string) => boolean): Experiment {
   const names = experiment.stages.map(({ name }) => name);
-  const unknown = fresh.find((name) => !names.includes(name));
+  const unknown = fresh.find((selector) => !names.some((name) => isSelected(name, selector)));
   if (unknown) throw new UsageError(`--fresh ${unknown}: there is no such stage; ${suggest(unknown, names)}`);
   const stages = experiment.stages.map((stage) => {
-    const startsAnew = fresh.includes(stage.name) && (stage.generation === 0 || isFinished(stage.name));
+    const isNamed = fresh.some((selector) => isSelected(stage.name, selector));
+    const startsAnew = isNamed && (stage.generation === 0 || isFinished(stage.name));
     return startsAnew ? { ...stage, generation: Math.max(Date.now(), stage.generation + 1) } : stage;
   });
   return { ...experiment, stages };

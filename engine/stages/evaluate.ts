@@ -1,12 +1,14 @@
 import type { Precision, StageSettings } from '../../schemas/stages/index.ts';
 import { type ResolvedSolver, resolveSuiteSolver } from '../agent/solver.ts';
-import { isRecord } from '../collections.ts';
+import { groupBy, isRecord } from '../collections.ts';
 import { locateWeights, type ModelSource } from '../models/source.ts';
 import type { Scope } from '../recipe/scope.ts';
 import { VARIANT_SEPARATOR } from '../recipe/sweep.ts';
+import { withoutSeed } from '../recipe/variant-name.ts';
 import { summarize } from '../report/metrics.ts';
 import { compare } from '../report/pairing.ts';
 import { byModelAndSuite, type SuiteMetrics } from '../report/result.ts';
+import { overSeeds, seedGroups } from '../report/seeds.ts';
 import { type Entrant, priced, type StoredEpisode } from '../report/stage-result.ts';
 import { EpisodeSet, lossesOf, requirePrice } from './episodes.ts';
 import type { StageKind } from './stage.ts';
@@ -16,6 +18,8 @@ interface Evaluate {
   suites: { name: string; tasks: string; attempts: number; solver: ResolvedSolver }[];
   precision: Precision;
 }
+
+type ScoredCell = Required<Entrant> & { played: StoredEpisode[]; metrics: SuiteMetrics };
 
 export const evaluate: StageKind<'evaluate', Evaluate> = {
   async resolve(settings, scope) {
@@ -44,28 +48,47 @@ export const evaluate: StageKind<'evaluate', Evaluate> = {
       reuseCaveat: sets.flatMap(({ set }) => set.reuseCaveat ?? []).join(' ') || undefined,
       work: () => sets.map(({ set }) => set.work()),
       async finish(lost) {
-        const cells: (Required<Entrant> & { played: StoredEpisode[]; metrics: SuiteMetrics })[] = [];
+        const runs: ScoredCell[] = [];
         for (const { name: model, set, trainedOn } of sets) {
           const gathered = (await set.gather(lost)).map((episode) => ({ ...episode, model }));
           for (const suite of suites) {
             const player = set.playerOf(suite);
             const played = gathered.filter((episode) => episode.suite === suite.name);
-            const baseline = cells.find((cell) => cell.suite === suite.name);
-            const metrics = {
-              ...summarize(priced(played, player)),
-              trained_on: suite.tasks.filter(({ digest }) => trainedOn.has(digest)).length,
-              against: baseline && { baseline: baseline.model, ...compare(played, baseline.played) },
-            };
-            cells.push({ model, suite: suite.name, player, played, metrics });
+            const trained_on = suite.tasks.filter(({ digest }) => trainedOn.has(digest)).length;
+            const metrics = { ...summarize(priced(played, player)), trained_on };
+            runs.push({ model, suite: suite.name, player, played, metrics });
           }
         }
-        const episodes = cells.flatMap(({ played }) => played);
+        const cells = compared([...runs, ...meansOverSeeds(runs)]);
+        const episodes = runs.flatMap(({ played }) => played);
         const entrants = cells.map(({ model, suite, player }) => ({ model, suite, player }));
         return { metrics: byModelAndSuite(cells), episodes, entrants, losses: lossesOf(episodes) };
       },
     };
   },
 };
+
+function meansOverSeeds(runs: ScoredCell[]): ScoredCell[] {
+  return [...seedGroups(runs, ({ model }) => model)].flatMap(([model, cells]) =>
+    [...groupBy(cells, ({ suite }) => suite)].map(([suite, seeds]) => {
+      const player = { ...(seeds[0] as ScoredCell).player, model };
+      const played = seeds.flatMap((seed) => seed.played);
+      const trained_on = Math.max(...seeds.map(({ metrics }) => metrics.trained_on ?? 0));
+      return { model, suite, player, played, metrics: { ...summarize(played), ...overSeeds(seeds), trained_on } };
+    }),
+  );
+}
+
+/** The baseline is the first model, with all of its seeds. */
+function compared(cells: ScoredCell[]): ScoredCell[] {
+  const first = withoutSeed(cells[0]?.model ?? '');
+  return cells.map((cell) => {
+    const baseline = cells.find(({ model, suite }) => model === first && suite === cell.suite);
+    if (!baseline || withoutSeed(cell.model) === first) return cell;
+    const against = { baseline: first, ...compare(cell.played, baseline.played) };
+    return { ...cell, metrics: { ...cell.metrics, against } };
+  });
+}
 
 async function resolveSuite(
   name: string,
