@@ -1,4 +1,4 @@
-import { pipeline } from 'node:stream/promises';
+import { rm, writeFile } from 'node:fs/promises';
 import { FatalError, UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { lookUp } from '../hosts/lookups.ts';
@@ -17,7 +17,6 @@ interface TaskRow {
 
 const PAGE_SIZE = 1000;
 const TIMEOUT_MS = 600_000;
-const MAX_TASK_BYTES = 16 * 1024 ** 3;
 
 // The hub is a Supabase project. Its address and its key for anonymous readers are public, and Harbor reads the same variables.
 const hubUrl = () => process.env.HARBOR_SUPABASE_URL || 'https://ofhuhcpkvzjlejydnvyd.supabase.co';
@@ -91,7 +90,7 @@ async function versionId(reference: string): Promise<string> {
 }
 
 /** The task's folder in the user's cache. */
-export async function downloadHubTask(task: HubTask): Promise<string> {
+export async function downloadHubTask(task: HubTask, signal: AbortSignal): Promise<string> {
   const cache = new Store(cachePath('harbor-hub'));
   const ref = keyOf(task);
   if (await cache.has(ref)) return cache.path(ref);
@@ -106,16 +105,15 @@ export async function downloadHubTask(task: HubTask): Promise<string> {
   const { body } = await request(
     `storage/v1/object/packages/${version.archive_path.split('/').map(encodeURIComponent).join('/')}`,
   );
-  const { extract } = await import('tar');
-  await cache.commit(ref, async (cwd) => {
-    let bytes = 0;
-    const filter = (_: string, { size }: { size: number }) => {
-      bytes += size;
-      return bytes <= MAX_TASK_BYTES;
-    };
-    // Strict, so that an entry that would leave the folder is an error and not a warning.
-    await pipeline(body ?? [], extract({ cwd, strict: true, preserveOwner: false, filter }));
-    if (bytes > MAX_TASK_BYTES) throw new FatalError(`${task.name} is larger than the limit of 16 GiB.`);
+  const { unpackArchive } = await import('./archives.ts');
+  await cache.commit(ref, async (folder) => {
+    const archive = `${folder}.tar.gz`;
+    try {
+      await writeFile(archive, body ?? '');
+      await unpackArchive(archive, folder, signal, task.name);
+    } finally {
+      await rm(archive, { force: true });
+    }
   });
   return cache.path(ref);
 }

@@ -1,11 +1,12 @@
-import { realpath } from 'node:fs/promises';
-import { join, posix, sep } from 'node:path';
+import { join, posix } from 'node:path';
 import type { StageSettings } from '../../schemas/stages/index.ts';
 import { mapLimit } from '../async.ts';
 import { lookup } from '../collections.ts';
-import { ignoring, UsageError } from '../errors.ts';
+import { UsageError } from '../errors.ts';
 import { checkout, isGitUrl, resolveCommit } from '../hosts/git.ts';
-import { type TaskFolder, taskFolders } from '../tasks/discover.ts';
+import type { HubCommit } from '../hub/snapshot.ts';
+import { exists } from '../store/store.ts';
+import { isInside, type TaskFolder, taskFolders } from '../tasks/discover.ts';
 import { downloadHubTask, type HubTask, hubTasks } from './harbor-hub.ts';
 import { registryTasks } from './registry.ts';
 import { type Selection, select } from './selection.ts';
@@ -18,7 +19,10 @@ interface GitPath {
 
 /** A dataset pinned to its content. Nothing has been downloaded: a worker does that. */
 export type Remote =
-  { repository: GitPath; selection: Selection } | { listed: (GitPath & { name: string })[] } | { hub: HubTask[] };
+  | { repository: GitPath; selection: Selection }
+  | { listed: (GitPath & { name: string })[] }
+  | { hub: HubTask[] }
+  | { dataset: HubCommit; path: string; selection: Selection };
 
 /** Pinned here, so that published scores can be compared whatever a registry comes to say. */
 const PINNED: Record<string, GitPath> = {
@@ -31,7 +35,10 @@ const PINNED: Record<string, GitPath> = {
 
 const DOWNLOADS_AT_ONCE = 16;
 const HUB_REFERENCE = /^\w[\w.-]*\/\w[\w.-]*@[\w.:-]+$/;
+const HUGGING_FACE = /^(?:hf:\/\/datasets\/)?(\w[\w.-]*\/\w[\w.-]*)$/;
 const REGISTRY_REFERENCE = /^\w[\w.-]*@[\w.-]+$/;
+
+export const isRepository = (from: string): boolean => isGitUrl(from) || HUGGING_FACE.test(from);
 
 /** Undefined if `from` is not written like a dataset. */
 export async function resolveRemote(settings: StageSettings<'import'>, folder: string): Promise<Remote | undefined> {
@@ -39,6 +46,12 @@ export async function resolveRemote(settings: StageSettings<'import'>, folder: s
   const selection = { include, exclude, limit };
   if (isGitUrl(from))
     return { repository: { url: from, commit: await resolveCommit(from, commit), path: inside(path) }, selection };
+  const repo = registry ? undefined : HUGGING_FACE.exec(from)?.[1];
+  if (repo) {
+    const { askHub } = await import('../hub/snapshot.ts');
+    const dataset = await askHub({ type: 'dataset', repo }, commit ?? 'main', 'commit', async (pinned) => pinned);
+    return { dataset, path: inside(path), selection };
+  }
   if (HUB_REFERENCE.test(from)) return { hub: select(await hubTasks(from), selection) };
   const pinned = registry ? undefined : lookup(PINNED, from);
   if (pinned) return { repository: pinned, selection };
@@ -58,23 +71,20 @@ export async function resolveRemote(settings: StageSettings<'import'>, folder: s
   return { listed };
 }
 
-/** Downloads what is not in the user's cache yet. */
-export async function fetchRemote(remote: Remote): Promise<TaskFolder[]> {
+/** Downloads what is not in the user's cache yet. Archives are unpacked in `scratch`. */
+export async function fetchRemote(remote: Remote, scratch: string, signal: AbortSignal): Promise<TaskFolder[]> {
+  if ('dataset' in remote) return (await import('./hugging-face.ts')).fetchDataset(remote, scratch, signal);
   if ('hub' in remote) {
     return mapLimit(remote.hub, DOWNLOADS_AT_ONCE, async (task) => ({
       name: task.name,
-      folder: await downloadHubTask(task),
+      folder: await downloadHubTask(task, signal),
     }));
   }
   if ('repository' in remote) {
     const { url, commit, path } = remote.repository;
     const { folder } = await checkout(url, commit, path ? [path] : []);
-    const tasks = select(
-      await taskFolders(await folderIn(folder, path), posix.basename(path || url, '.git')),
-      remote.selection,
-    );
-    for (const task of tasks) await folderIn(folder, task.folder.slice(folder.length));
-    return tasks;
+    const name = posix.basename(path || url, '.git');
+    return select(taskFolders(await folderIn(folder, path), { name, within: folder }), remote.selection);
   }
   const roots = new Map<string, string>();
   const tasks: TaskFolder[] = [];
@@ -95,9 +105,8 @@ function inside(path: string): string {
 
 /** A repository is untrusted, so a link in it must not lead to a folder of the host. */
 async function folderIn(root: string, path: string): Promise<string> {
-  const real = await realpath(join(root, path)).catch(ignoring('ENOENT', 'ENOTDIR'));
-  if (!real) throw new UsageError(`the repository has no folder ${path}`);
-  if (!(real + sep).startsWith((await realpath(root)) + sep))
-    throw new UsageError(`${path} is a link that leaves the repository`);
-  return join(root, path);
+  const folder = join(root, path);
+  if (!(await exists(folder))) throw new UsageError(`the repository has no folder ${path}`);
+  if (!isInside(folder, root)) throw new UsageError(`${path} is a link that leaves the repository`);
+  return folder;
 }

@@ -12,11 +12,15 @@ import type { HubSnapshot } from './snapshot.ts';
 
 const DOWNLOADS_AT_ONCE = 8;
 
-/** Downloads into the cache that Hugging Face's own libraries use, so neither fetches what the other has. */
-export async function downloadSnapshot({ type, repo, commit, files }: HubSnapshot, signal: AbortSignal) {
+/** By default into the cache that Hugging Face's own libraries use, so neither fetches what the other has. */
+export async function downloadSnapshot(
+  { type, repo, commit, files }: HubSnapshot,
+  signal: AbortSignal,
+  cache = getHFHubCachePath(),
+) {
   const stray = [commit, ...files.map(({ path }) => path)].find((path) => path.split('/').includes('..'));
   if (stray) throw new FatalError(`The Hub names "${stray}" in ${repo}, which leaves the repository.`);
-  const folder = join(getHFHubCachePath(), getRepoFolderName({ type, name: repo }), 'snapshots', commit);
+  const folder = join(cache, getRepoFolderName({ type, name: repo }), 'snapshots', commit);
   const { hubUrl, accessToken, fetch } = hubOptions(signal);
   const base = `${hubUrl}/${type === 'model' ? '' : 'datasets/'}${repo}/resolve/${commit}`;
   const headers = accessToken ? { authorization: `Bearer ${accessToken}` } : undefined;

@@ -1,9 +1,8 @@
-import { readFileSync, statSync } from 'node:fs';
 import { posix } from 'node:path';
 import { parseEnv } from 'node:util';
 import { UsageError } from '../errors.ts';
 import { decodeText } from '../text.ts';
-import { digestFiles, type TaskFile } from './files.ts';
+import { contentOf, digestFiles, isWithin, sizeOf, type TaskFile } from './files.ts';
 import type { Env } from './task.ts';
 
 const MAX_TEXT_BYTES = 256 * 1024;
@@ -42,9 +41,8 @@ export class ComposeFolder {
   text(name: string): string {
     const path = this.require('file', name);
     const file = this.#files.find((each) => each.path === path) as TaskFile & { type: 'text' | 'file' };
-    if ((file.type === 'text' ? file.text.length : statSync(file.source).size) > MAX_TEXT_BYTES)
-      throw new UsageError(`${path} is larger than the limit of 256 KiB`);
-    return file.type === 'text' ? file.text : decodeText(readFileSync(file.source), path);
+    if (sizeOf(file) > MAX_TEXT_BYTES) throw new UsageError(`${path} is larger than the limit of 256 KiB`);
+    return file.type === 'text' ? file.text : decodeText(contentOf(file), path);
   }
 
   env(name: string): Env {
@@ -54,5 +52,3 @@ export class ComposeFolder {
     return parseEnv(text) as Env;
   }
 }
-
-const isWithin = (path: string, folder: string) => path === folder || path.startsWith(`${folder}/`);

@@ -5,12 +5,12 @@ import { violations } from '../recipe/validate.ts';
 import { cannotProvide, defineEnvironment, isBuildable, networkMode } from './environment.ts';
 import { filesIn, hasFile, type TaskFile, textOf } from './files.ts';
 import { type Solution, type Step, type TaskDefinition, type TaskSummary, TURN_MARK, type Verifier } from './task.ts';
+import { withOurAxes } from './tmax-axes.ts';
 
 const DEFAULT_VERIFIER_TIMEOUT_S = 600;
 
 /** Reads a Harbor task. It throws a `UsageError` that names whatever is missing or cannot be honoured. */
-export function defineTask(files: TaskFile[]): TaskDefinition {
-  const toml = parseToml(textOf(files, 'task.toml') ?? '');
+export function defineTask(files: TaskFile[], toml = readToml(files)): TaskDefinition {
   const environment = defineEnvironment(toml.environment, files, 'environment');
   const [first, ...rest] = toml.steps;
   const steps: TaskDefinition['steps'] = [
@@ -28,16 +28,18 @@ export function defineTask(files: TaskFile[]): TaskDefinition {
   return { name: toml.task?.name, environment, steps, reward_strategy: toml.multi_step_reward_strategy };
 }
 
-export function summarizeTask(files: TaskFile[]): TaskSummary {
-  const { metadata, steps } = parseToml(textOf(files, 'task.toml') ?? '');
+export function summarizeTask(files: TaskFile[], { metadata, steps } = readToml(files)): TaskSummary {
   const instructions = (steps.length > 0 ? steps : [undefined]).map((step) => instructionOf(step, files));
-  return { instruction: instructions.join('\n\n'), metadata };
+  return {
+    instruction: instructions.join('\n\n'),
+    metadata: 'scenario' in metadata ? withOurAxes(metadata) : metadata,
+  };
 }
 
-function parseToml(text: string): TaskToml {
+export function readToml(files: TaskFile[]): TaskToml {
   let data: unknown;
   try {
-    data = parse(text);
+    data = parse(textOf(files, 'task.toml') ?? '');
   } catch (error) {
     if (error instanceof TomlError) throw new UsageError(`task.toml:${error.line}: ${error.message.split('\n')[0]}`);
     throw error;

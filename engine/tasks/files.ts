@@ -1,9 +1,22 @@
 import { hash } from 'node:crypto';
-import { createReadStream, createWriteStream, readFileSync } from 'node:fs';
-import { chmod, lstat, mkdir, readdir, readFile, readlink, symlink, writeFile } from 'node:fs/promises';
+import {
+  closeSync,
+  constants,
+  createReadStream,
+  createWriteStream,
+  type Dirent,
+  fstatSync,
+  lstatSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  readSync,
+} from 'node:fs';
+import { chmod, mkdir, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { ignoring, UsageError } from '../errors.ts';
+import { UsageError } from '../errors.ts';
 import { digestFile, keyOf } from '../hash.ts';
 import { decodeText } from '../text.ts';
 
@@ -15,21 +28,28 @@ const TEXT = [
   /^task\.toml$/,
   /^(steps\/[^/]+\/)?(instruction\.md|tests\/test\.sh|solution\/solve\.sh|workdir\/setup\.sh)$/,
   /^(environment\/|(steps\/[^/]+\/)?tests\/)?(Dockerfile|\.dockerignore|docker-compose\.yaml)$/,
-  /^(task\.yaml|run-tests\.sh|solution\.sh)$/,
+  /^(task\.yaml|run-tests\.sh|solution\.sh|task\.json|container\.def|image\.txt)$/,
 ];
 /** Folders that the engine reads through. */
 const STRUCTURE = /^(environment|solution|tests|steps(\/[^/]+(\/(solution|tests|workdir))?)?)$/;
-const MAX_TEXT_BYTES = 16 * 1024 * 1024;
+const MAX_TEXT_BYTES = 16 * 1024 ** 2;
+const MAX_TASK_BYTES = 16 * 1024 ** 3;
+const MAX_TASK_FILES = 100_000;
+/** Of one task's data files. The rest are streamed. */
+const BYTES_IN_MEMORY = 4 * 1024 ** 2;
 
 export type TaskFile = { path: string } & (
   | { type: 'text'; text: string; executable: boolean }
-  | { type: 'file'; source: string; digest: string; executable: boolean }
+  /** `source` is its bytes, or the path of a file that has them. */
+  | { type: 'file'; source: Buffer | string; digest: string; executable: boolean }
   | { type: 'link'; target: string }
   | { type: 'folder' }
 );
 
-export const textOf = (files: TaskFile[], path: string): string | undefined =>
-  files.flatMap((file) => (file.path === path && file.type === 'text' ? [file.text] : []))[0];
+export function textOf(files: TaskFile[], path: string): string | undefined {
+  const file = files.find((each) => each.path === path);
+  return file?.type === 'text' ? file.text : undefined;
+}
 
 export const hasFile = (files: TaskFile[], path: string): boolean => files.some((file) => file.path === path);
 
@@ -43,34 +63,93 @@ export const textFile = (path: string, text: string): TaskFile => ({
   executable: path.endsWith('.sh'),
 });
 
+export const isWithin = (path: string, folder: string) => path === folder || path.startsWith(`${folder}/`);
+
 const isText = (path: string) => TEXT.some((pattern) => pattern.test(path));
 
+/** Whether an entry at the top of a task's folder is part of the task. */
+export type Parts = (name: string) => boolean;
+
+export const entriesIn = (folder: string): Dirent[] => readdirSync(folder, { withFileTypes: true });
+
+// A corpus is mostly small files, for which a synchronous call costs far less than a trip to the thread pool.
+
+/** Each file, link and empty folder of a task, by its path there. Links are never followed. */
+export function walkTask(root: string, parts: Parts, top = entriesIn(root)): [string, Dirent][] {
+  const found: [string, Dirent][] = [];
+  const visit = (path: string, entry: Dirent) => {
+    const children = entry.isDirectory() ? entriesIn(`${root}/${path}`).filter(({ name }) => name !== '.DS_Store') : [];
+    if (children.length === 0) found.push([path, entry]);
+    if (found.length > MAX_TASK_FILES) throw new UsageError('has more than the limit of 100,000 files');
+    for (const child of children) visit(`${path}/${child.name}`, child);
+  };
+  for (const entry of top) if (parts(entry.name)) visit(entry.name, entry);
+  return found;
+}
+
+export const isHarborPart: Parts = (name) => HARBOR_PARTS.includes(name);
+
 /** Links are recorded, never followed, so a task cannot bring in a file of the host. */
-export async function listTaskFiles(root: string, parts = HARBOR_PARTS): Promise<TaskFile[]> {
-  const files: TaskFile[] = [];
-  const visit = async (path: string): Promise<void> => {
-    const source = join(root, path);
-    const stats = await lstat(source).catch(ignoring('ENOENT'));
-    if (!stats) return;
-    const executable = (stats.mode & 0o100) !== 0;
-    if (stats.isDirectory()) {
-      const names = (await readdir(source)).filter((name) => name !== '.DS_Store');
-      if (names.length === 0) files.push({ path, type: 'folder' });
-      for (const name of names) await visit(`${path}/${name}`);
-    } else if (stats.isSymbolicLink()) {
-      if (isText(path) || STRUCTURE.test(path)) throw new UsageError(`${path} is a link; put the real thing there`);
-      files.push({ path, type: 'link', target: await readlink(source) });
-    } else if (!stats.isFile()) {
-      throw new UsageError(`${path} is not a file, a folder or a link`);
-    } else if (isText(path)) {
-      if (stats.size > MAX_TEXT_BYTES) throw new UsageError(`${path} is larger than the limit of 16 MiB`);
-      files.push(textFile(path, decodeText(await readFile(source), path)));
-    } else {
-      files.push({ path, type: 'file', source, digest: await digestFile(source), executable });
+export async function listTaskFiles(root: string, parts = isHarborPart, top?: Dirent[]): Promise<TaskFile[]> {
+  let total = 0;
+  const readFile = (path: string): TaskFile => {
+    const source = `${root}/${path}`;
+    const descriptor = openSync(source, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+    try {
+      const { size, mode } = fstatSync(descriptor);
+      total += size;
+      if (isText(path) && size > MAX_TEXT_BYTES) throw new UsageError(`${path} is larger than the limit of 16 MiB`);
+      if (total > MAX_TASK_BYTES) throw new UsageError('is larger than the limit of 16 GiB');
+      if (isText(path)) return textFile(path, decodeText(readBytes(descriptor, size), path));
+      const executable = (mode & 0o100) !== 0;
+      if (total > BYTES_IN_MEMORY) return { path, type: 'file', source, digest: '', executable };
+      return dataFile(path, readBytes(descriptor, size), executable);
+    } finally {
+      closeSync(descriptor);
     }
   };
-  for (const part of parts) await visit(part);
+  const files = walkTask(root, parts, top).map(([path, entry]): TaskFile => {
+    if (entry.isFile()) return readFile(path);
+    if (entry.isDirectory()) return { path, type: 'folder' };
+    if (!entry.isSymbolicLink()) throw new UsageError(`${path} is not a file, a folder or a link`);
+    if (isText(path) || STRUCTURE.test(path)) throw new UsageError(`${path} is a link; put the real thing there`);
+    return { path, type: 'link', target: readlinkSync(`${root}/${path}`) };
+  });
+  // Last, so that a task over the limit is refused before its large files are read.
+  for (const file of files) if (isStreamed(file)) file.digest = await digestFile(file.source);
   return files;
+}
+
+function readBytes(descriptor: number, size: number): Buffer {
+  const bytes = Buffer.allocUnsafe(size);
+  for (let filled = 0; filled < size; ) {
+    const count = readSync(descriptor, bytes, filled, size - filled, filled);
+    if (count === 0) return bytes.subarray(0, filled);
+    filled += count;
+  }
+  return bytes;
+}
+
+export const isStreamed = (file: TaskFile): file is TaskFile & { type: 'file'; source: string } =>
+  file.type === 'file' && typeof file.source === 'string';
+
+export const dataFile = (path: string, source: Buffer, executable: boolean): TaskFile => ({
+  path,
+  type: 'file',
+  source,
+  digest: hash('sha256', source),
+  executable,
+});
+
+export function contentOf(file: TaskFile & { type: 'text' | 'file' }): Buffer {
+  if (file.type === 'text') return Buffer.from(file.text);
+  return typeof file.source === 'string' ? readFileSync(file.source) : file.source;
+}
+
+export function sizeOf(file: TaskFile): number {
+  if (file.type === 'text') return Buffer.byteLength(file.text);
+  if (file.type !== 'file') return 0;
+  return typeof file.source === 'string' ? lstatSync(file.source).size : file.source.length;
 }
 
 export function digestFiles(files: TaskFile[]): string {
@@ -82,16 +161,16 @@ export function digestFiles(files: TaskFile[]): string {
   return keyOf(Object.fromEntries(files.map((file) => [file.path, identity(file)])));
 }
 
-export async function writeTaskFiles(root: string, files: TaskFile[]): Promise<void> {
+/** Into an empty folder. Links come last, so that nothing is written through one. */
+export async function writeTaskFiles(root: string, files: TaskFile[], { flush = true } = {}): Promise<void> {
+  const folders = files.map(({ type, path }) => (type === 'folder' ? path : dirname(path)));
+  for (const folder of new Set(folders)) await mkdir(join(root, folder), { recursive: true });
   for (const file of files) {
+    if (!('executable' in file)) continue;
     const path = join(root, file.path);
-    await mkdir(file.type === 'folder' ? path : dirname(path), { recursive: true });
-    if (file.type === 'link') await symlink(file.target, path);
-    if (file.type === 'text') await writeFile(path, file.text, { flush: true });
-    if (file.type === 'file') await pipeline(createReadStream(file.source), createWriteStream(path, { flush: true }));
-    if ('executable' in file) await chmod(path, file.executable ? 0o755 : 0o644);
+    if (isStreamed(file)) await pipeline(createReadStream(file.source), createWriteStream(path, { flush }));
+    else await writeFile(path, contentOf(file), { flush });
+    await chmod(path, file.executable ? 0o755 : 0o644);
   }
+  for (const file of files) if (file.type === 'link') await symlink(file.target, join(root, file.path));
 }
-
-export const contentOf = (file: TaskFile & { type: 'text' | 'file' }): Buffer =>
-  file.type === 'text' ? Buffer.from(file.text) : readFileSync(file.source);
