@@ -1,52 +1,9 @@
-import { readFile } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { childrenOf, eventually, isRunning, project, tinyModel } from './support/project.ts';
+import { childrenOf, eventually, isRunning, project, readJson, tinyModel } from './support/project.ts';
+import { jsonLines, pipeline } from './support/tiny-training.ts';
 
-const solver = { harness: 'command_tags', prompts: './prompts.yaml', max_steps: 2, max_tokens: 40 };
-const family = (word) => ({ instructions: ['Go.'], solution: [`touch ${word}`], verifier: `test -e ${word}` });
-
-// SFT shows two answers to one prompt, and RL rewards one of them.
-const pipeline = () => ({
-  'prompts.yaml': { system: '', observation: '{{ exit_code }}', format_error: '?' },
-  't.yaml': { families: { a: family('a'), b: family('b') } },
-  'recipe.yaml': {
-    name: 'tiny',
-    sandbox: { concurrency: 4 },
-    models: { base: tinyModel() },
-    stages: {
-      both: { uses: 'generate', templates: './t.yaml', count: 6 },
-      target: { uses: 'generate', templates: './t.yaml', families: ['a'], count: 1 },
-      traces: { uses: 'solve', tasks: 'both', harness: 'oracle', play_as: 'command_tags', prompts: './prompts.yaml' },
-      warm: {
-        uses: 'sft',
-        model: 'base',
-        episodes: 'traces',
-        epochs: 150,
-        batch_size: 6,
-        learning_rate: 4e-3,
-        precision: 'float32',
-      },
-      policy: {
-        ...{ uses: 'rl', model: 'warm', tasks: 'target', ...solver, precision: 'float32' },
-        ...{ steps: 4, group_size: 8, groups_per_step: 1, max_groups_per_step: 2, async_steps: 0, learning_rate: 3e-4 },
-      },
-      scores: {
-        uses: 'evaluate',
-        models: ['base', 'warm', 'policy'],
-        ...solver,
-        temperature: 1,
-        suites: { a: { tasks: 'target', attempts: 16 } },
-      },
-    },
-  },
-});
-
-const jsonLines = async (...path) =>
-  (await readFile(join(...path), 'utf8'))
-    .trim()
-    .split('\n')
-    .map((line) => JSON.parse(line));
 const folder = await project(pipeline());
 let finished;
 
@@ -66,7 +23,13 @@ test('after kill -9 in each stage, the same command finishes the run and repeats
   await killWhen('both', anItem);
   await killWhen('traces', anItem);
   await killWhen('warm', (events) => events.some(({ step }) => step > 30));
-  await killWhen('policy', (events) => events.some(({ step }) => step === 2));
+  const stored = async (pattern) =>
+    (await readdir(join(folder.home, 'training'), { recursive: true }).catch(() => []))
+      .filter((path) => pattern.test(path))
+      .map((path) => join(folder.home, 'training', path));
+  const rollouts = () => stored(/entries\/rollout-.*rollout.json$/);
+  await killWhen('policy', async (events) => events.some(({ step }) => step === 2) && (await rollouts()).length > 1);
+  const untaken = await Promise.all((await rollouts()).map((path) => readJson(path)));
   await killWhen('scores', anItem);
 
   finished = await folder.run();
@@ -78,6 +41,10 @@ test('after kill -9 in each stage, the same command finishes the run and repeats
     expect(events.filter((event) => event.stage === stage && event.step === 1 && event.metrics.episodes)).toHaveLength(
       1,
     );
+  const trainedOn = (await Promise.all((await stored(/step-.*episodes.jsonl$/)).map((path) => jsonLines(path)))).flat();
+  expect(untaken).not.toEqual([]);
+  for (const { group, member, episode } of untaken)
+    expect(trainedOn.filter((line) => line.group === group && line.member === member)).toMatchObject([episode]);
   expect(await folder.containers()).toEqual([]);
 });
 

@@ -32,14 +32,15 @@ function rewardFell(earlier: StepMetrics[], recent: StepMetrics[], settings: Col
     .map((start) => earlier.slice(start, start + window))
     .reduce((most, steps) => (reward(steps) > reward(most) ? steps : most));
   const fall = reward(best) - reward(recent);
-  const noise = stepNoise(column([...earlier, ...recent], 'mean_shaped_reward'));
+  const noise = Math.sqrt(mean([...squaredJumps(earlier), ...squaredJumps(recent)]) / 2);
   if (fall <= STANDARD_ERRORS * noise * Math.sqrt(2 / window)) return undefined;
 
   const fell = change('reward fell', reward(best), reward(recent));
-  if (fall >= reward_drop * Math.abs(reward(best))) return fell;
-  // Entropy also falls as a policy masters its tasks, so it counts only beside a fall in reward.
+  const tolerated = reward_drop * Math.abs(reward(best));
+  if (fall >= tolerated) return fell;
+  // Entropy also falls as a policy masters its tasks, so all that it does is halve the fall that is tolerated.
   const [was, is] = [average(best, 'entropy'), average(recent, 'entropy')];
-  return is * entropy_factor < was ? `${fell}, and ${change('entropy', was, is)}` : undefined;
+  return is * entropy_factor < was && fall >= tolerated / 2 ? `${fell}, and ${change('entropy', was, is)}` : undefined;
 }
 
 function driftRose(earlier: StepMetrics[], recent: StepMetrics[], settings: CollapseSettings): string | undefined {
@@ -53,10 +54,10 @@ function driftRose(earlier: StepMetrics[], recent: StepMetrics[], settings: Coll
   );
 }
 
-/** The standard deviation of one step about the trend, from the differences between neighbours. */
-function stepNoise(values: number[]): number {
-  const squares = values.slice(1).map((value, index) => (value - (values[index] as number)) ** 2);
-  return Math.sqrt(mean(squares) / 2);
+/** Differences between neighbours show a step's noise, whatever the trend. */
+function squaredJumps(steps: StepMetrics[]): number[] {
+  const rewards = column(steps, 'mean_shaped_reward');
+  return rewards.slice(1).map((reward, index) => (reward - (rewards[index] as number)) ** 2);
 }
 
 /** NaN for no values, which passes no test. */

@@ -1,11 +1,15 @@
 import type { Episode, Transcript } from '../agent/outcome.ts';
 import { FatalError, messageOf } from '../errors.ts';
 import { importDefault, type UserModule } from '../recipe/user-module.ts';
+import type { Rollout } from './finished-rollouts.ts';
 
 export interface RewardInput extends Episode, Transcript {
   /** The verifier's reward. */
   reward: number;
   task: { name: string; instruction: string };
+  /** The group's place in the order of tasks, and the episode's place in its group. */
+  group: number;
+  member: number;
 }
 
 /** Shapes the training reward of a graded episode. Scores never see it. */
@@ -28,15 +32,15 @@ export async function loadReward(module: UserModule | undefined): Promise<Reward
 
 /** An ungraded episode gets 0, or the group's lowest reward if shaping went below that: breaking things never pays. */
 export async function groupRewards(
-  group: { episode: Episode; transcript: Transcript }[],
+  rollouts: Rollout[],
   { name, instruction }: RewardInput['task'],
   shape: Reward,
 ): Promise<number[]> {
   const shaped = await Promise.all(
-    group.map(({ episode, transcript }) => {
+    rollouts.map(({ episode, transcript, group, member }) => {
       const { outcome } = episode;
       return outcome.kind === 'graded'
-        ? shape({ ...episode, ...transcript, reward: outcome.reward, task: { name, instruction } })
+        ? shape({ ...episode, ...transcript, reward: outcome.reward, task: { name, instruction }, group, member })
         : undefined;
     }),
   );
