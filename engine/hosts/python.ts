@@ -1,5 +1,6 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { Gpus } from '../../schemas/gpus.ts';
 import { keyOf } from '../hash.ts';
 import { cachePath, packagePath } from '../paths.ts';
 import { exists } from '../store/store.ts';
@@ -46,4 +47,9 @@ async function findPython(): Promise<string | undefined> {
       return path;
   }
   return undefined;
+}
+
+/** An image brings its own, and a cluster that shares the store is taken to share the cache too. */
+export async function pythonFor({ python, launcher }: Gpus): Promise<string> {
+  return python ?? (['local', 'slurm', 'srun'].includes(launcher) ? learnerPython() : 'python3');
 }

@@ -1,4 +1,5 @@
 import type { Gpus } from '../../schemas/gpus.ts';
+import { Outage } from '../errors.ts';
 import type { Store } from '../store/store.ts';
 
 /** All the hosts and GPUs that a stage needs, asked for at once. */
@@ -58,3 +59,7 @@ export interface GpuJob extends AsyncDisposable {
 export type Launcher = (request: JobRequest, context: LaunchContext) => Promise<GpuJob>;
 
 export const LOOPBACK = '127.0.0.1';
+
+/** A long stage meets any number of time limits, and an outage uses up none of its retries. */
+export const timeLimit = ({ message }: Error): Outage =>
+  new Outage('model', `The GPU job stopped near its time limit. ${message}`);

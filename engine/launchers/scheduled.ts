@@ -16,6 +16,7 @@ import {
   type LaunchContext,
   type Launcher,
   LOOPBACK,
+  timeLimit,
 } from './launcher.ts';
 import { lastWords } from './logs.ts';
 import { NODE_SCRIPT, processScript } from './scripts.ts';
@@ -36,6 +37,8 @@ export interface Scheduler {
   submit(submission: Submission): Promise<string>;
   /** How the job ended, in the scheduler's words; undefined while it is queued or running. */
   ended(id: string): Promise<string | undefined>;
+  /** Until a running job's time limit, if it has one. */
+  secondsLeft?(id: string): Promise<number | undefined>;
   /** Does nothing to a job that has ended. */
   cancel(id: string): Promise<void>;
 }
@@ -43,6 +46,8 @@ export interface Scheduler {
 const FILE_POLL_MS = 500;
 /** Schedulers are shared by a whole site, and ask not to be polled hard. */
 const SCHEDULER_POLL_MS = 10_000;
+/** Time for a training step and a checkpoint. */
+const WARNING_S = 600;
 /** Temporal's reasons for aborting a try when another worker may get the work. */
 const HANDOVERS = ['WORKER_SHUTDOWN', 'TIMED_OUT', 'NOT_FOUND'];
 
@@ -172,17 +177,21 @@ class ScheduledJob implements GpuJob {
     }
     const lease = `${randomUUID()} ${Math.ceil(this.#context.settings.orphan_timeout_s)} ${this.#wanted}\n`;
     await replaceFile(join(this.folder, 'lease'), (draft) => writeFile(draft, lease));
-    if (await exists(join(this.folder, 'ending'))) this.#ending.abort();
   }
 
   async #checkScheduler(): Promise<void> {
     const how = await this.#scheduler.ended(this.#id);
-    if (how === undefined) return;
+    if (how === undefined) {
+      const left_s = await this.#scheduler.secondsLeft?.(this.#id);
+      if (left_s !== undefined && left_s < WARNING_S) this.#ending.abort();
+      return;
+    }
     const output = await lastWords(join(this.folder, 'job.log'));
     const hint = (await exists(join(this.folder, '0.host')))
       ? ''
       : ' It never wrote to the store: can its hosts see it?';
-    this.#stopped.abort(new Error(`The GPU job ${this.#id} ended: ${how}.${hint} ${output}`.trim()));
+    const error = new Error(`The GPU job ${this.#id} ended: ${how}.${hint} ${output}`.trim());
+    this.#stopped.abort(this.ending.aborted ? timeLimit(error) : error);
   }
 
   /** A check that fails is made again: a scheduler or a file server may be away for a while without harm to the job. */

@@ -46,12 +46,13 @@ export const processScript = ({ command, cwd, env = {}, gpus, log }: JobProcess)
  */
 export const NODE_SCRIPT = `
 cd "$(dirname "$0")" || exit
-rank=\${TMAX_NODE_RANK:-\${SLURM_NODEID:-0}}
+rank=\${TMAX_NODE_RANK:-\${SLURM_PROCID:-0}}
 publish() { echo "$2" >"$1.draft" && mv "$1.draft" "$1"; }
 
 start() {
   for script in "$1/$rank".*.sh; do
-    [[ -e $script ]] && { setsid bash "$script"; publish "$script.exit" $?; } <&0 &
+    [[ -e $script ]] || continue
+    { setsid bash "$script"; publish "$script.exit" $?; } <&0 &
   done
   wait
 }
@@ -62,7 +63,6 @@ stop() {
 }
 trap stop EXIT
 trap 'exit 143' TERM
-trap 'publish ending ""' USR1
 
 publish "$rank.host" "$HOSTNAME"
 running=none last= heard=$SECONDS patience=600

@@ -10,18 +10,21 @@ import { shellCommand, tethered } from './scripts.ts';
 /** A job in any other state will never run our processes again. */
 const LIVE_STATES = 'PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED,RESIZING';
 const CONTROLLER_AWAY = /Unable to contact slurm controller|Socket timed out|temporarily unavailable|Zero Bytes/i;
-/** Time for a training step and a checkpoint. */
-const WARNING_S = 600;
 
-/** A worker may itself be in a job, whose variables would shape the new one. */
+/** A task inherits `HOSTNAME` from the host that started it, and would give that name as its own. */
+const taskOf = ({ command }: Submission) => ['env', '-u', 'HOSTNAME', ...command];
+
+/** A worker may itself be in a job, whose variables would shape the new one. A user's filters would hide ours. */
 const outsideJob = () =>
   Object.fromEntries(
-    Object.entries(process.env).filter(([name]) => !/^(SLURM_(?!CONF|JWT|CLUSTERS)|CUDA_VISIBLE_DEVICES)/.test(name)),
+    Object.entries(process.env).filter(
+      ([name]) => !/^(SLURM_(?!CONF|JWT|CLUSTERS)|SQUEUE_|SCANCEL_|CUDA_VISIBLE_DEVICES)/.test(name),
+    ),
   );
 
 /** Runs one of Slurm's commands. */
 export async function slurmCommand(program: string, args: string[], input = '', secrets = {}): Promise<string> {
-  const env = { ...outsideJob(), ...secrets };
+  const env = { ...outsideJob(), SLURM_TIME_FORMAT: '%s', ...secrets };
   const result = await execa(program, args, { env, extendEnv: false, input, reject: false });
   if (!result.failed) return result.stdout.trim();
   const message = `${program} failed: ${result.stderr || result.shortMessage}`;
@@ -35,7 +38,13 @@ const shape = ({ name, nodes, gpus_per_node }: Submission) => [
   ...(gpus_per_node > 0 ? [`--gpus-per-node=${gpus_per_node}`] : []),
 ];
 
-const squeue = (...args: string[]) => slurmCommand('squeue', ['--me', '--noheader', ...args]);
+const squeue = (...args: string[]) => slurmCommand('squeue', ['--me', '--all', '--noheader', ...args]);
+
+/** Undefined for a job that is not running, or has no time limit. */
+export async function secondsLeft(id: string): Promise<number | undefined> {
+  const end = Number(await squeue(`--jobs=${id}`, '--states=RUNNING', '--format=%e'));
+  return end ? end - Date.now() / 1000 : undefined;
+}
 
 /** A batch job for each stage. */
 export const slurm = scheduled(({ settings }) => ({
@@ -44,10 +53,8 @@ export const slurm = scheduled(({ settings }) => ({
   },
 
   async submit(submission) {
-    const { command, log, secrets } = submission;
+    const { log, secrets } = submission;
     const options = [
-      // Without "B:" it goes to the step, whose processes are the ones that listen for it.
-      `--signal=USR1@${WARNING_S}`,
       ...settings.slurm.options,
       ...shape(submission),
       // The worker submits a new job, which starts from the latest checkpoint.
@@ -58,7 +65,7 @@ export const slurm = scheduled(({ settings }) => ({
     ];
     // Some releases do not hand --cpus-per-task on to the step.
     const script = `#!/bin/bash
-exec srun --kill-on-bad-exit --wait=10 \${SLURM_CPUS_PER_TASK:+--cpus-per-task=$SLURM_CPUS_PER_TASK} ${shellCommand(command)}
+exec srun --kill-on-bad-exit --wait=10 \${SLURM_CPUS_PER_TASK:+--cpus-per-task=$SLURM_CPUS_PER_TASK} ${shellCommand(taskOf(submission))}
 `;
     return (await slurmCommand('sbatch', options, script, secrets)).split(';')[0] as string;
   },
@@ -69,6 +76,8 @@ exec srun --kill-on-bad-exit --wait=10 \${SLURM_CPUS_PER_TASK:+--cpus-per-task=$
     const state = jobs.find(([job]) => job === id)?.[1] ?? 'Slurm no longer lists it';
     return LIVE_STATES.split(',').includes(state) ? undefined : state;
   },
+
+  secondsLeft,
 
   async cancel(id) {
     await slurmCommand('scancel', ['--quiet', id]);
@@ -87,7 +96,7 @@ export const srun = scheduled(({ settings }) => {
         throw new FatalError('The launcher "srun" works only inside a Slurm allocation. Use "slurm" to submit jobs.');
       const options = ['--kill-on-bad-exit', '--wait=10', ...settings.slurm.options, ...shape(submission)];
       await using log = await open(submission.log, 'a');
-      const command = ['srun', ...options, `--ntasks=${submission.nodes}`, '--input=none', ...submission.command];
+      const command = ['srun', ...options, `--ntasks=${submission.nodes}`, '--input=none', ...taskOf(submission)];
       const step = spawn('bash', ['-c', tethered(command)], {
         env: { ...process.env, ...submission.secrets },
         stdio: ['pipe', log.fd, log.fd],

@@ -89,7 +89,8 @@ export class Api {
       if ([400, 413, 422].includes(status)) throw new Refusal('model', message);
       if (isRefusal || failures >= this.#endpoint.max_retries) throw new Outage('model', message);
       const wait_s = retryAfter(headers) ?? 2 ** failures * (0.5 + Math.random() / 2);
-      await sleep(Math.min(wait_s, MAX_WAIT_S) * 1000, undefined, { signal });
+      // An abort is thrown above, with its own reason.
+      await sleep(Math.min(wait_s, MAX_WAIT_S) * 1000, undefined, { signal }).catch(() => {});
     }
   }
 

@@ -7,7 +7,7 @@ import type { Gpus } from '../../schemas/gpus.ts';
 import { allFinished, sharedSignal, TIMED_OUT, within } from '../async.ts';
 import { FatalError, ignoring } from '../errors.ts';
 import { launch } from '../launchers/launch.ts';
-import type { GpuJob, JobProcess } from '../launchers/launcher.ts';
+import { type GpuJob, type JobProcess, timeLimit } from '../launchers/launcher.ts';
 import { lastWords } from '../launchers/logs.ts';
 import { Api } from '../models/api.ts';
 import { ChatFormat } from '../models/chat-format.ts';
@@ -180,8 +180,9 @@ export class ModelServers implements AsyncDisposable {
   }
 
   #fail(error: Error): void {
-    if (!(error instanceof FatalError)) this.#job.keepForRetry();
-    this.#death.abort(error);
+    const isFinal = error instanceof FatalError;
+    if (!isFinal) this.#job.keepForRetry();
+    this.#death.abort(isFinal || !this.ending.aborted ? error : timeLimit(error));
   }
 }
 

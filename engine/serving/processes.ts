@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { basename, delimiter, dirname, join } from 'node:path';
 import type { Gpus } from '../../schemas/gpus.ts';
-import { learnerPython } from '../hosts/python.ts';
+import { pythonFor } from '../hosts/python.ts';
 import { type GpuJob, type JobProcess, LOOPBACK } from '../launchers/launcher.ts';
 import { packagePath } from '../paths.ts';
 import { type LearnerOptions, learnerArguments } from '../training/protocol.ts';
@@ -32,11 +32,6 @@ export const mountsFor = ({ folder, reference }: WeightsOptions): string[] =>
   [packagePath('learner'), folder, reference ?? folder].map((path) =>
     basename(dirname(path)) === 'snapshots' ? join(path, '..', '..') : path,
   );
-
-/** An image brings its own, and a cluster that shares the store is taken to share the cache too. */
-export async function pythonFor({ python, launcher }: Gpus): Promise<string> {
-  return python ?? (['local', 'slurm', 'srun'].includes(launcher) ? learnerPython() : 'python3');
-}
 
 /** The learner's processes, then vLLM's, with the port of each vLLM server. */
 export async function processesOf(launch: Launch): Promise<(JobProcess & { port?: number })[]> {

@@ -18,7 +18,7 @@ export interface VllmOptions {
   port: number;
 }
 
-/** The user's flags come first, so that none of them can undo one that training relies on. */
+/** The last of two equal flags counts, so the user's can replace only those that come before them. */
 export function vllmCommand({ command, args, tensor_parallel }: Gpus['sampler'], options: VllmOptions): string[] {
   return [
     ...command,
@@ -47,6 +47,8 @@ export const vllmEnvironment = ({ updates }: { updates: boolean }): Record<strin
   VLLM_SERVER_DEV_MODE: updates ? '1' : '0',
   // A key from the user's environment would refuse our token.
   VLLM_API_KEY: '',
+  // A replica is on one host, so the sockets between its own processes can stay on loopback.
+  VLLM_HOST_IP: '127.0.0.1',
   VLLM_NO_USAGE_STATS: '1',
   // Only the client closes an idle connection, so a request never races a close.
   VLLM_HTTP_TIMEOUT_KEEP_ALIVE: '86400',
