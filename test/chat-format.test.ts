@@ -86,7 +86,7 @@ test.each([
   const roundTrips = fc.property(command, (command) => {
     const tool_calls = [toolCall('call_0_0', 'bash', { command })];
     const tokens = format.reply({ role: 'assistant', content: 'So.', tool_calls });
-    expect(format.parse(tokens, true, 0)).toMatchObject({ content: 'So.', tool_calls });
+    expect(format.parse(tokens, tools, 0)).toMatchObject({ content: 'So.', tool_calls });
   });
   fc.assert(roundTrips, { seed: 1 });
 });
@@ -97,7 +97,7 @@ test('a call that is drafted in unfinished reasoning is not made', () => {
     content: 'Maybe',
     tool_calls: [toolCall('1', 'bash', { command: 'rm x' })],
   });
-  expect(thinking.parse(drafted, true, 0)).toEqual({
+  expect(thinking.parse(drafted, tools, 0)).toEqual({
     role: 'assistant',
     content: '',
     reasoning_content: expect.stringContaining('rm x'),

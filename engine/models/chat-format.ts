@@ -5,7 +5,7 @@ import { Template } from '@huggingface/jinja';
 import { Tokenizer } from '@huggingface/tokenizers';
 import { FatalError, ignoring, messageOf } from '../errors.ts';
 import { readJson } from '../store/store.ts';
-import { type AssistantMessage, type Message, parseObject, type Tool, toolCall } from './model.ts';
+import { type AssistantMessage, type Message, parseObject, splitReasoning, type Tool, toolCall } from './model.ts';
 import { parseReply, spellOutTools } from './tool-text.ts';
 
 /** A Unicode noncharacter. It splits whatever in a message looks like a control token, so that it stays text. */
@@ -35,6 +35,8 @@ export class ChatFormat {
   readonly #controlTexts: string[];
   readonly #endOfTurnText: string;
   readonly #markupTexts: string[];
+  /** What comes before a reply to `QUESTION`. */
+  readonly #prompt: string;
   readonly #opensReasoning: boolean;
   #knowsTools = true;
 
@@ -77,7 +79,8 @@ export class ChatFormat {
     this.endOfTurn = endOfTurn.id;
     this.#endOfTurnText = endOfTurn.content;
     this.stopTokens = [...new Set([endOfTurn.id].concat(generation?.eos_token_id ?? []))];
-    this.#opensReasoning = this.#render([QUESTION], true).trimEnd().endsWith('<think>');
+    this.#prompt = this.#render([QUESTION], true);
+    this.#opensReasoning = this.#prompt.trimEnd().endsWith('<think>');
     this.#knowsTools = this.#callsSurvive();
   }
 
@@ -86,7 +89,7 @@ export class ChatFormat {
     const tool: Tool = { type: 'function', function: { name: PROBE, description: '', parameters: { properties: {} } } };
     const tool_calls = [toolCall('call_0_0', 'a', { command: 'b' }), toolCall('call_0_1', 'd', { command: 'e' })];
     try {
-      const readBack = this.parse(this.reply({ role: 'assistant', content: PROBE, tool_calls }), true, 0);
+      const readBack = this.parse(this.reply({ role: 'assistant', content: PROBE, tool_calls }), [tool], 0);
       return (
         this.#render([QUESTION], true, [tool]).includes(PROBE) && isDeepStrictEqual(readBack.tool_calls, tool_calls)
       );
@@ -96,9 +99,9 @@ export class ChatFormat {
   }
 
   /** The message that sampled tokens stand for. A reply that was cut off in its reasoning has no answer. */
-  parse(tokens: number[], hasTools: boolean, turn: number): AssistantMessage {
+  parse(tokens: number[], tools: Tool[] | undefined, turn: number): AssistantMessage {
     const text = this.decode(tokens.filter((token) => !this.stopTokens.includes(token)));
-    return parseReply(this.#opensReasoning ? `<think>${text}` : text, hasTools, turn);
+    return parseReply(this.#opensReasoning ? `<think>${text}` : text, tools, turn);
   }
 
   /** The first messages, up to where the model starts to write. */
@@ -108,14 +111,22 @@ export class ChatFormat {
 
   /** What the model would have to sample to give this reply, through its end-of-turn token. */
   reply(message: AssistantMessage): number[] {
-    const prompt = this.#render([QUESTION], true);
+    const text = this.#replyText(message);
+    return [...this.#encode(text.slice(0, text.lastIndexOf(this.#endOfTurnText))), this.endOfTurn];
+  }
+
+  #replyText(message: AssistantMessage): string {
     const whole = this.#render([QUESTION, message], false);
+    if (whole.startsWith(this.#prompt)) return whole.slice(this.#prompt.length);
+    const { answer, reasoning = message.reasoning_content } = splitReasoning(message.content);
+    const bare = this.#render([QUESTION, { ...message, content: answer, reasoning_content: undefined }], false);
     // A prompt that closes the reasoning leaves no room for a teacher's.
-    if (!whole.startsWith(prompt) && message.reasoning_content)
-      return this.reply({ ...message, reasoning_content: undefined });
-    if (!whole.startsWith(prompt))
-      throw new FatalError("The model's chat template writes a reply differently from how it prompts for one.");
-    return [...this.#encode(whole.slice(prompt.length, whole.lastIndexOf(this.#endOfTurnText))), this.endOfTurn];
+    if (bare.startsWith(this.#prompt)) return bare.slice(this.#prompt.length);
+    // Some templates open the reasoning in a prompt, and write none in any finished turn.
+    const header = this.#prompt.slice(0, this.#prompt.lastIndexOf('<think>'));
+    if (this.#opensReasoning && bare.startsWith(header))
+      return `${defuse(reasoning ?? '', this.#controlTexts)}\n</think>\n\n${bare.slice(header.length)}`;
+    throw new FatalError("The model's chat template writes a reply differently from how it prompts for one.");
   }
 
   /** From just after a reply's end-of-turn token to where the model writes again. */
@@ -139,15 +150,16 @@ export class ChatFormat {
   }
 
   #render(messages: readonly Message[], add_generation_prompt: boolean, tools?: Tool[]): string {
-    const prepared = (this.#knowsTools ? messages : spellOutTools(messages, tools)).map(withParsedArguments);
-    const inert = JSON.parse(
-      JSON.stringify(prepared, (_, value) => (typeof value === 'string' ? defuse(value, this.#controlTexts) : value)),
+    const prepared = this.#knowsTools ? { messages, tools } : { messages: spellOutTools(messages, tools) };
+    const inert = JSON.stringify({ ...prepared, messages: prepared.messages.map(forTemplate) }, (_, value) =>
+      typeof value === 'string' ? defuse(value, this.#controlTexts) : value,
     );
     const variables = {
       ...this.#namedTokens,
-      messages: inert,
-      tools: this.#knowsTools ? tools : undefined,
+      ...JSON.parse(inert),
       add_generation_prompt,
+      // The small Qwen3.5 models would otherwise close the reasoning in the prompt, and learn none of a teacher's.
+      enable_thinking: true,
       // Llama's templates would write today's date, and no key holds that.
       date_string: '26 Jul 2024',
     };
@@ -169,7 +181,7 @@ const defuse = (text: string, tokens: string[]): string =>
 const afterProbe = (text: string): string => text.slice(text.indexOf(PROBE) + PROBE.length);
 
 /** Templates take a call's arguments as an object, where the chat API has JSON text. */
-function withParsedArguments(message: Message): object {
+export function forTemplate(message: Message): object {
   if (message.role !== 'assistant') return message;
   const tool_calls = message.tool_calls?.map((call) => ({
     ...call,

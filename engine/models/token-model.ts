@@ -48,7 +48,7 @@ export function tokenModel(api: Api, format: ChatFormat): Model {
         const { tokens, logprobs } = answer.value;
         transcript.addTurn(messages, unseen, tokens, logprobs);
         return {
-          message: format.parse(tokens, tools !== undefined, messages.length),
+          message: format.parse(tokens, tools, messages.length),
           usage: { prompt_tokens: prompt.length, completion_tokens: tokens.length },
           seconds: 0,
         };

@@ -23,9 +23,9 @@ export class TokenTranscript {
   }
 
   /** Adds what `unseen(messages)` gave, and the reply to it. */
-  addTurn(messages: readonly Message[], unseen: number[], reply: number[], logprobs: number[] = []): void {
+  addTurn(messages: readonly Message[], unseen: number[], reply: number[], logprobs: number[] = [], mask = 1): void {
     for (const token of unseen) this.#add(token, 0, 0);
-    for (const [index, token] of reply.entries()) this.#add(token, 1, logprobs[index] ?? 0);
+    for (const [index, token] of reply.entries()) this.#add(token, mask, logprobs[index] ?? 0);
     this.#messagesSeen = messages.length + 1;
   }
 
@@ -36,13 +36,16 @@ export class TokenTranscript {
   }
 }
 
+/** A reply with `weight: 0` is only context. */
+export type Demonstrated = Message & { weight?: 0 };
+
 /** A finished episode, as if this model had sampled it. What follows the last reply teaches nothing and is left out. */
-export function tokenize(format: ChatFormat, messages: Message[], tools: Tool[] | undefined): TokenSequence {
+export function tokenize(format: ChatFormat, messages: Demonstrated[], tools: Tool[] | undefined): TokenSequence {
   const transcript = new TokenTranscript(format, tools);
   for (const [index, message] of messages.entries()) {
     if (message.role !== 'assistant') continue;
     const before = messages.slice(0, index);
-    transcript.addTurn(before, transcript.unseen(before), format.reply(message));
+    transcript.addTurn(before, transcript.unseen(before), format.reply(message), [], message.weight ?? 1);
   }
   return transcript.sequence;
 }

@@ -1,3 +1,4 @@
+import { isRecord, lookup } from '../collections.ts';
 import {
   type AssistantMessage,
   type Message,
@@ -11,22 +12,42 @@ import {
 const TOOL_CALL = /<tool_call>(.*?)<\/tool_call>/gs;
 
 /** Reads sampled text. Tool calls are JSON, as Qwen3 writes them, or XML, as Qwen3.5 does. */
-export function parseReply(text: string, hasTools: boolean, turn: number): AssistantMessage {
+export function parseReply(text: string, tools: Tool[] | undefined, turn: number): AssistantMessage {
   const { reasoning, answer } = splitReasoning(text);
-  const bodies = hasTools ? [...answer.matchAll(TOOL_CALL)].map(([, body = '']) => body) : [];
-  const tool_calls = bodies.flatMap((body, index) => parseCall(body, `call_${turn}_${index}`) ?? []);
+  const bodies = tools ? [...answer.matchAll(TOOL_CALL)].map(([, body = '']) => body) : [];
+  const tool_calls = bodies.flatMap((body, index) => parseCall(body, `call_${turn}_${index}`, tools) ?? []);
   const message = { role: 'assistant', content: answer, reasoning_content: reasoning } as const;
   return tool_calls.length > 0 ? { ...message, content: answer.replace(TOOL_CALL, '').trim(), tool_calls } : message;
 }
 
-function parseCall(body: string, id: string): ToolCall | undefined {
+function parseCall(body: string, id: string, tools: Tool[] = []): ToolCall | undefined {
   const xmlName = /^\s*<function=([^>]+)>/.exec(body)?.[1];
   if (xmlName) {
     const parameters = [...body.matchAll(/<parameter=([^>]+)>\n?(.*?)\n?<\/parameter>/gs)];
-    return toolCall(id, xmlName, Object.fromEntries(parameters.map(([, name, value]) => [name, value])));
+    const schemas = tools.find((tool) => tool.function.name === xmlName)?.function.parameters?.properties;
+    const values = parameters.map(([, name = '', text = '']) => [
+      name,
+      typed(text, isRecord(schemas) && schemas[name]),
+    ]);
+    return toolCall(id, xmlName, Object.fromEntries(values));
   }
   const { name, arguments: values } = parseObject(body);
-  return typeof name === 'string' ? toolCall(id, name, values) : undefined;
+  if (typeof name !== 'string') return undefined;
+  return toolCall(id, name, typeof values === 'string' ? parseObject(values) : values);
+}
+
+const PYTHON_WORDS: Record<string, string> = { True: 'true', False: 'false', None: 'null' };
+
+/** XML has no types, so the tool's schema says which values are not text. Templates write some in Python's words. */
+function typed(text: string, schema: unknown): unknown {
+  const forms = isRecord(schema) ? [schema.anyOf ?? schema].flat() : [];
+  const types = forms.flatMap((form) => (isRecord(form) ? (form.type ?? []) : []));
+  if (types.length === 0 || types.includes('string')) return text;
+  try {
+    return JSON.parse(lookup(PYTHON_WORDS, text.trim()) ?? text);
+  } catch {
+    return text;
+  }
 }
 
 /** For a chat template that knows no tools: the same conversation, with the tools spelled out in plain messages. */

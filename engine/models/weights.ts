@@ -1,11 +1,11 @@
-import { readdir, stat } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { WeightsModel } from '../../schemas/models.ts';
 import { FatalError, UsageError } from '../errors.ts';
-import { digestFile, keyOf } from '../hash.ts';
-import { cachePath } from '../paths.ts';
+import { keyOf } from '../hash.ts';
+import { rememberedDigest } from '../hosts/digests.ts';
 import { displayPath, resolvePath } from '../recipe/yaml-file.ts';
-import { exists, Store } from '../store/store.ts';
+import { exists } from '../store/store.ts';
 import type { HubSnapshot } from './hub.ts';
 import { checkComplete, isModelFile } from './model-files.ts';
 
@@ -35,16 +35,9 @@ export async function localFolder(weights: Weights, signal: AbortSignal): Promis
   return weights.folder;
 }
 
-/** Weights take minutes to read, so each file's digest is remembered for as long as the file is untouched. */
 async function digestFolder(folder: string): Promise<string> {
   const names = (await readdir(folder)).filter(isModelFile).sort();
   checkComplete(displayPath(folder), names);
-  const memory = new Store(cachePath('digests'));
-  const digests = names.map(async (name) => {
-    const { dev, ino, size, mtimeMs, ctimeMs } = await stat(join(folder, name));
-    const ref = keyOf([dev, ino, size, mtimeMs, ctimeMs]);
-    if (!(await memory.has(ref))) await memory.commitJson(ref, await digestFile(join(folder, name)));
-    return [name, await memory.read(ref)];
-  });
+  const digests = names.map(async (name) => [name, await rememberedDigest(join(folder, name))]);
   return keyOf(await Promise.all(digests));
 }

@@ -1,55 +1,62 @@
-import type { StageSettings } from '../../schemas/stages/index.ts';
-import { isPass } from '../agent/outcome.ts';
-import { demonstrations } from '../training/demonstrations.ts';
-import { total } from '../training/history.ts';
+import { FatalError } from '../errors.ts';
+import { Mixture } from '../training/data/mixture.ts';
+import { type MixtureSource, resolveSources } from '../training/data/sources.ts';
+import { type Batching, Demonstrations } from '../training/demonstrations.ts';
+import { column, type StepMetrics, total } from '../training/history.ts';
 import { trainingJob } from '../training/job.ts';
 import { type Objective, resolveTraining, type Training } from '../training/training.ts';
 import type { StageKind } from './stage.ts';
 
-const VERSION = 1;
+const VERSION = 2;
 
-interface Sft
-  extends Pick<StageSettings<'sft'>, 'episodes' | 'keep' | 'epochs' | 'batch_size' | 'max_sequence_tokens'> {
+interface Sft {
   training: Training;
   objective: Objective;
+  data: MixtureSource[];
+  batching: Batching;
 }
 
 export const sft: StageKind<'sft', Sft> = {
   async resolve(settings, scope) {
-    const { keep, epochs, batch_size, max_sequence_tokens, loss_reduction } = settings;
+    const { epochs, batch_size, max_sequence_tokens, overlong, loss_reduction } = settings;
     return {
       training: await resolveTraining(settings, scope),
-      episodes: await scope.stage('episodes', settings.episodes, 'episodes'),
       objective: { loss: { kind: 'sft', reduction: loss_reduction }, update_epochs: 1, mini_batches: 1 },
-      ...{ keep, epochs, batch_size, max_sequence_tokens },
+      data: await resolveSources(settings, scope),
+      batching: { epochs, batch_size, max_sequence_tokens, overlong },
     };
   },
 
-  job({ training, objective, ...stage }, context) {
-    const { store, seed } = context;
-    const { epochs, batch_size, max_sequence_tokens, keep } = stage;
-    const settings = { epochs, batch_size, max_sequence_tokens, seed };
-    const episodes = (context.input(stage.episodes).episodes ?? []).filter(
-      ({ outcome }) => outcome.kind !== 'lost' && (keep === 'all' || isPass(outcome)),
-    );
-    const refs = episodes.map(({ ref }) => ref);
+  job({ training, objective, data, batching }, context) {
+    const mixture = new Mixture(data, context);
     return trainingJob(
       training,
       {
-        identity: { VERSION, settings, refs },
+        identity: { VERSION, batching, mixture: mixture.identity },
         objective,
-        tasks: episodes.map(({ digest }) => digest),
-        source: ({ format }) => demonstrations(refs, settings, store, format),
-        summarize: (history) => ({
-          episodes: total(history, 'episodes') / epochs,
-          truncated: total(history, 'truncated') / epochs,
-          tokens: total(history, 'tokens'),
-          trained_tokens: total(history, 'trained_tokens'),
-          first_loss: history[0]?.loss,
-          last_loss: history.at(-1)?.loss,
-        }),
+        tasks: mixture.tasks,
+        prepare: ({ signal }) => mixture.open(signal),
+        source: async ({ format }, _, { signal }) =>
+          new Demonstrations(await mixture.open(signal), batching, context.seed, format),
+        summarize: (history) => summarize(history, batching),
       },
       context,
     );
   },
 };
+
+function summarize(history: StepMetrics[], { epochs }: Batching): object {
+  const losses = column(history, 'loss');
+  if (losses.length === 0) throw new FatalError('Every episode was too long to train on. Raise max_sequence_tokens.');
+  const perEpoch = (name: string) => total(history, name) / epochs;
+  return {
+    episodes: perEpoch('episodes'),
+    truncated: perEpoch('truncated'),
+    too_long: perEpoch('too_long'),
+    refused_by_template: perEpoch('refused_by_template') || undefined,
+    tokens: total(history, 'tokens'),
+    trained_tokens: total(history, 'trained_tokens'),
+    first_loss: losses[0],
+    last_loss: losses.at(-1),
+  };
+}

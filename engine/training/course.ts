@@ -34,6 +34,7 @@ export async function train(
   work: WorkContext,
 ): Promise<void> {
   const { store } = context;
+  await method.prepare?.(work);
   const { workspace, timeline, checkpoints } = await claim(training, method, keys, context);
   await using tracker = await openTracker(training.tracking, {
     id: keyOf([await store.id(), workspace]),

@@ -31,6 +31,8 @@ export interface Method {
   max_logprob_mismatch?: number;
   /** The digests of the tasks that it may train on. */
   tasks: string[];
+  /** What can be done, or can fail, before any GPU is taken. */
+  prepare?(work: WorkContext): Promise<unknown>;
   source(servers: ModelServers, timeline: Timeline, work: WorkContext): Promise<BatchSource>;
   summarize(history: StepMetrics[]): object;
 }
