@@ -25,7 +25,7 @@ export const VARIANT_SEPARATOR = ',';
 const MAX_NAME_LENGTH = 200;
 
 /** The keys under which a stage names others, at any depth. */
-const NAMING_KEYS = ['model', 'models', 'tasks', 'episodes', 'from'];
+const NAMING_KEYS = ['model', 'models', 'tasks', 'episodes', 'from', 'scores', 'without', 'against'];
 
 /** The variants of all stages, in the recipe's order, made as they are asked for. */
 export function* variantsOf(stages: Record<string, unknown>, layers: Layers): Generator<Variant> {

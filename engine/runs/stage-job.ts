@@ -1,6 +1,6 @@
 import assert from 'node:assert';
 import { randomUUID } from 'node:crypto';
-import { symlink } from 'node:fs/promises';
+import { symlink, writeFile } from 'node:fs/promises';
 import { join, relative } from 'node:path';
 import type { Lost } from '../agent/outcome.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
@@ -80,7 +80,7 @@ export class StageJob {
   /** An incomplete result gets a folder of its own, so that the next run goes back for what was lost. */
   async finish(lost: (item: Ref) => Promise<Lost>, reusedItems: boolean): Promise<StageEnd> {
     const store = this.#store;
-    const { links = {}, ...gathered } = await this.#job.finish(lost);
+    const { links = {}, files = {}, ...gathered } = await this.#job.finish(lost);
     const losses = gathered.losses ?? [];
     const status = losses.length > 0 ? 'incomplete' : 'done';
     const ref = status === 'done' ? this.ref : `${this.ref}-incomplete-${randomUUID().slice(0, 8)}`;
@@ -90,6 +90,9 @@ export class StageJob {
         status,
         ...gathered,
       } satisfies Manifest);
+      await mapLimit(Object.entries(files), FILES_AT_ONCE, ([name, text]) =>
+        writeFile(join(folder, name), text, { flush: true }),
+      );
       await mapLimit(Object.entries(links), FILES_AT_ONCE, ([name, target]) =>
         symlink(relative(ref, target), join(folder, name)),
       );

@@ -96,10 +96,12 @@ export interface Gathered {
   weights?: TrainedWeights;
   /** Links to put in the stage's folder, by name. */
   links?: Record<string, Ref>;
+  /** Text files to put there, by name. */
+  files?: Record<string, string>;
 }
 
 /** A stage's result, in manifest.json. */
-export interface Manifest extends Omit<Gathered, 'links'> {
+export interface Manifest extends Omit<Gathered, 'links' | 'files'> {
   uses: Uses;
   status: 'done' | 'incomplete';
 }
