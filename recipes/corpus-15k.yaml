@@ -15,3 +15,6 @@ stages:
   # The paper keeps any task that builds and starts as described. Delete `validation` to prove each one sound.
   legacy: { uses: generate, model: writer, mix: legacy, count: 10000, seed: 1, validation: build_only }
   harder: { uses: generate, model: writer, mix: rl_v2, count: 5000, seed: 2, validation: build_only }
+
+  corpus: { uses: combine, tasks: [legacy, harder], mode: union }
+  composition: { uses: analyze, tasks: [legacy, harder, corpus] }

@@ -25,7 +25,7 @@ test('filter keeps tasks by pass rate, and is incomplete while an episode is los
   isDown = false;
   const { stages } = await folder.run();
   expect(stages.solvable).toMatchObject({ status: 'done', metrics: { tasks: 2, dropped_by_pass_rate: 1 } });
-  expect((await readdir(stages.mixed.dir)).sort()).toEqual(['half', 'manifest.json']);
+  expect((await readdir(stages.mixed.dir)).sort()).toEqual(['dropped.csv', 'half', 'manifest.json']);
 });
 
 test('a filter that says nothing, or that nothing can meet, is refused', async () => {

@@ -1,3 +1,4 @@
+import type { GateName } from '../../schemas/stages/filter.ts';
 import type { WriterPrompts } from '../../schemas/writing.ts';
 import type { Message, Usage } from '../models/model.ts';
 import { template } from '../text.ts';
@@ -63,7 +64,7 @@ export const stepsOf = ({ validation }: Method) =>
 const IMAGE: Part[] = ['packages', 'fixture', 'services', 'setup'];
 const strict = ({ validation }: Method) => validation === 'all';
 
-const GATES: Record<string, Gate> = {
+const GATES: Record<GateName, Gate> = {
   keeps_secrets: {
     from: 'task',
     reads: ['secrets', 'instruction', 'solution'],

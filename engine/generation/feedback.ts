@@ -1,8 +1,8 @@
+import { passRates } from '../analysis/criteria.ts';
 import { mean, sum } from '../collections.ts';
 import { FatalError } from '../errors.ts';
-import { passRates } from '../stages/filter.ts';
 import type { StageContext } from '../stages/stage.ts';
-import type { TaskRef } from '../tasks/task.ts';
+import type { GatedTask } from './gates.ts';
 import type { Mix } from './sampler.ts';
 
 export interface Feedback {
@@ -14,7 +14,7 @@ export interface Feedback {
 }
 
 /** How a stage's result names a task that a model wrote. */
-export interface WrittenTask extends TaskRef {
+export interface WrittenTask extends GatedTask {
   /** Its values on the axes that have weights. */
   axes: Record<string, string>;
   /** The store item that holds its gates and their evidence. */

@@ -4,7 +4,7 @@ import { loadSolver, resolveHarness } from '../agent/solver.ts';
 import { once } from '../collections.ts';
 import { Outage } from '../errors.ts';
 import type { WorkContext } from '../stages/stage.ts';
-import type { Task } from '../tasks/task.ts';
+import type { Task, TaskRef } from '../tasks/task.ts';
 
 /** Why a task is not kept. */
 export const FLAWS = {
@@ -27,6 +27,12 @@ export type Flaw = keyof typeof FLAWS;
 export interface Finding {
   flaw?: Flaw;
   evidence: string;
+}
+
+/** How a stage's result names a generated task. */
+export interface GatedTask extends TaskRef {
+  /** The gates that it passed. */
+  gates: string[];
 }
 
 const EVIDENCE_CHARS = 4000;

@@ -24,7 +24,7 @@ export interface Taxonomy {
   fixtures: Record<string, FixtureFile>;
 }
 
-type Settings = StageSettings<'generate'>;
+type Settings = Partial<Omit<StageSettings<'generate'>, 'uses' | 'model'>>;
 
 const DRAWN_WITHIN_DOMAIN = ['skill_type', 'primitive_skills', 'persona', 'anchor'];
 const NO_FIXTURE = 'text_only';

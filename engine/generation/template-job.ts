@@ -1,3 +1,4 @@
+import type { GateName } from '../../schemas/stages/filter.ts';
 import { once, range } from '../collections.ts';
 import { FatalError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
@@ -5,10 +6,12 @@ import type { Job, StageContext, WorkContext } from '../stages/stage.ts';
 import { itemRef } from '../store/store.ts';
 import { loadTask, saveTask, taskRef } from '../tasks/library.ts';
 import { drawTask, type ResolvedFamily, toTaskFiles } from './draw.ts';
-import { FLAWS, failsUntouched, solutionPasses } from './gates.ts';
+import { FLAWS, failsUntouched, type GatedTask, solutionPasses } from './gates.ts';
 import { gatherSlots, type Slot, slotName, slotWork } from './slots.ts';
 
 const VERSION = 2;
+
+const GATES: GateName[] = ['fails_untouched', 'solution_passes'];
 
 /** A draw can be unsound by chance, such as a list that needs no sorting. This many in a row are the family's fault. */
 const DRAWS_PER_TASK = 4;
@@ -54,7 +57,8 @@ export function templateJob({ families, count, image }: Templated, { store, seed
     work: () => [slotWork(slots(), store, fill)],
     async finish(lost) {
       const { result } = await gatherSlots(slots(), store, lost);
-      return { ...result, metrics: { ...result.metrics, families: families.length } };
+      const tasks = result.tasks.map((task): GatedTask => ({ ...task, gates: GATES }));
+      return { ...result, tasks, metrics: { ...result.metrics, families: families.length } };
     },
   };
 }

@@ -149,9 +149,10 @@ export function writerJob(writer: Writer, context: StageContext): Job {
       const unfinished = await mapLimit(missing, FILES_AT_ONCE, replay);
       const attempts = [...filled.map((slot) => slot.attempts), ...unfinished].flat();
       const steps = stepsOf(method).map((step) => step.name);
-      const tasks = filled.map(({ name, digest, ref, commission }): WrittenTask => {
+      const tasks = filled.map(({ name, digest, ref, commission, attempts }): WrittenTask => {
         const axes = Object.keys(mix.axes).map((axis) => [axis, commission.axes[axis]]);
-        return { name, digest, axes: Object.fromEntries(axes), record: ref };
+        const gates = Object.keys(attempts.at(-1)?.gates ?? {});
+        return { name, digest, axes: Object.fromEntries(axes), gates, record: ref };
       });
       const drops = missing.map(({ name, commission }, at) => ({
         name,

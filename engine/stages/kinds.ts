@@ -1,4 +1,6 @@
 import type { Uses } from '../../schemas/stages/index.ts';
+import { analyze } from './analyze.ts';
+import { combine } from './combine.ts';
 import { evaluate } from './evaluate.ts';
 import { filter } from './filter.ts';
 import { generate } from './generate.ts';
@@ -8,4 +10,14 @@ import { sft } from './sft.ts';
 import { solve } from './solve.ts';
 import type { StageKind } from './stage.ts';
 
-export const stageKinds: Record<Uses, StageKind> = { generate, import: importTasks, filter, solve, sft, rl, evaluate };
+export const stageKinds: Record<Uses, StageKind> = {
+  generate,
+  import: importTasks,
+  filter,
+  combine,
+  solve,
+  analyze,
+  sft,
+  rl,
+  evaluate,
+};

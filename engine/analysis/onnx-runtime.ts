@@ -1,0 +1,35 @@
+import { createRequire } from 'node:module';
+import { execa } from 'execa';
+import type * as Onnx from 'onnxruntime-common';
+import { FatalError, messageOf } from '../errors.ts';
+import { cachePath, packagePath } from '../paths.ts';
+import { readJson, Store } from '../store/store.ts';
+
+const PACKAGE = 'onnxruntime-node';
+
+/**
+ * The copy that is installed beside this package, or else one in the user's cache. It is not a plain dependency because
+ * it takes 300 MB, and its install script fails where it cannot download CUDA libraries that the CPU does not need.
+ */
+export async function onnxRuntime(): Promise<typeof Onnx> {
+  try {
+    return createRequire(import.meta.url)(PACKAGE);
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'MODULE_NOT_FOUND') throw error;
+  }
+  const { peerDependencies } = await readJson<{ peerDependencies: Record<string, string> }>(
+    packagePath('package.json'),
+  );
+  const wanted = `${PACKAGE}@${peerDependencies[PACKAGE]}`;
+  const cache = new Store(cachePath('node'));
+  if (!(await cache.has(wanted))) {
+    await cache.commit(wanted, (folder) =>
+      execa('npm', ['install', '--ignore-scripts', '--no-audit', '--no-fund', '--prefix', folder, wanted]).catch(
+        (error) => {
+          throw new FatalError(`Embeddings need ${wanted}, and npm cannot install it: ${messageOf(error)}`);
+        },
+      ),
+    );
+  }
+  return createRequire(cache.path(wanted, 'package.json'))(PACKAGE);
+}
