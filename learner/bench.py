@@ -17,8 +17,7 @@ import torch  # noqa: E402
 from transformers import AutoModelForCausalLM, Qwen3Config  # noqa: E402
 
 from tmax_learner.learner import Learner  # noqa: E402
-from tmax_learner.policy import Policy  # noqa: E402
-from tmax_learner.protocol import CompletionRequest, TrainRequest  # noqa: E402
+from tmax_learner.protocol import CompletionRequest, Options, TrainRequest  # noqa: E402
 
 RANDOM_MODEL = "random-1.7b"
 random = Random(0)
@@ -45,8 +44,17 @@ def train(learner, count, length, shared):
     trained = length * 3 // 10
     mask = [0] * (length - trained) + [1] * trained
     batch = [{"tokens": tokens, "mask": mask} for tokens in sequences(learner, count, length, shared)]
-    request = TrainRequest(loss={"kind": "sft"}, learning_rate=1e-6, weight_decay=0, max_grad_norm=1, sequences=batch)
-    return learner.train(request).result()["tokens"]
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.writelines(f"{json.dumps(sequence)}\n" for sequence in batch)
+        file.flush()
+        settings = {
+            "loss": {"kind": "sft", "reduction": "token"},
+            "learning_rate": 1e-6,
+            "weight_decay": 0,
+            "max_grad_norm": 1,
+        }
+        request = TrainRequest(batch=file.name, update=learner.status()["updates"] + 1, **settings)
+        return learner.submit(Learner.train, request).result()["tokens"]
 
 
 def sample(learner, count, length, generated, shared):
@@ -76,7 +84,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_random_model(Path(scratch)) if args.model == RANDOM_MODEL else Path(args.model)
-        learner = Learner(Policy(folder, "auto"), seed=0, resume=False)
+        learner = Learner(Options(model=folder))
         threading.Thread(target=learner.run, daemon=True).start()
         for work, shapes in ((sample, args.sample), (train, args.train)):
             for shape in shapes:

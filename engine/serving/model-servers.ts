@@ -155,7 +155,6 @@ export class ModelServers implements AsyncDisposable {
       context_tokens: Math.min(samples ? samples.context_tokens : 0, this.format.contextTokens),
       token_sha256: hash('sha256', token),
     });
-    for (const process of processes) process.env = { ...process.env, TMAX_LEARNER_TOKEN: token }; // UNTIL-PYTHON
     const watch = (failure: Promise<Error>) =>
       failure.catch((error: Error) => error).then((error) => signal.aborted || this.#fail(error));
     for (const [index, exit] of (await job.run(processes)).entries())

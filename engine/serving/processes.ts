@@ -9,7 +9,7 @@ import type { Placement } from './placement.ts';
 import { vllmCommand, vllmEnvironment } from './vllm.ts';
 
 /** The weights, and how the learner holds them. Where it listens is not the caller's to say. */
-export type WeightsOptions = Omit<LearnerOptions, 'host' | 'port' | 'ready_file' | 'idle_timeout_s' | 'row_tokens'>;
+export type WeightsOptions = Omit<LearnerOptions, 'host' | 'ready_file' | 'row_tokens'>;
 
 export interface Launch {
   job: GpuJob;
@@ -53,10 +53,9 @@ export async function processesOf(launch: Launch): Promise<(JobProcess & { port?
       ...[`--master-addr=${nodes > 1 ? job.hosts[0] : LOOPBACK}`, `--master-port=${firstPort}`],
     ];
     const command = [
-      ...['bash', '-c', 'exec "$@" >"$0"', ready_file], // UNTIL-PYTHON
       await pythonFor(gpus),
       ...(nodes * ranks > 1 ? torchrun : []),
-      ...learnerArguments({ ...weights, row_tokens: gpus.learner.row_tokens }), // UNTIL-PYTHON
+      ...learnerArguments({ ...weights, row_tokens: gpus.learner.row_tokens, host, ready_file }),
     ];
     return { name, node, gpus: own, command, env, cwd: packagePath('learner'), log: logPath(`${name}.log`) };
   });

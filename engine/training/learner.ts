@@ -1,4 +1,3 @@
-import { readFile } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FatalError, messageOf } from '../errors.ts';
 import { ask, type Server, StatusError } from '../serving/server.ts';
@@ -16,22 +15,13 @@ export class LearnerClient {
   constructor(server: Server, status: protocol.Status) {
     this.#server = server;
     this.status = status;
-    this.#updates = status.updates ?? 0; // UNTIL-PYTHON
+    this.#updates = status.updates;
   }
 
   /** One optimiser step. */
   async train(request: Omit<protocol.TrainRequest, 'update'>): Promise<protocol.TrainMetrics> {
-    // UNTIL-PYTHON
-    const {
-      batch,
-      lines,
-      loss: { reduction, ...loss },
-      ...rest
-    } = request;
-    const all = (await readFile(batch, 'utf8')).trim().split('\n');
-    const sequences = (lines?.map((line) => all[line] as string) ?? all).map((line) => JSON.parse(line));
-    const { updates, ...metrics } = await this.#post('/train', { ...rest, loss, sequences } as never);
-    this.#updates += 1;
+    const { updates, ...metrics } = await this.#post('/train', { ...request, update: this.#updates + 1 });
+    this.#updates = updates;
     return metrics;
   }
 

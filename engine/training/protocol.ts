@@ -107,19 +107,19 @@ export interface Status extends Progress {
   ranks: number;
 }
 
-/** The one line of stdout, and the content of `ready_file`. */
+/** The content of `ready_file`. */
 export interface Ready extends Status {
   /** The address that it listens on, or the machine's name when that is every address. */
   host: string;
   port: number;
 }
 
-/** Each is a JSON `POST` with the bearer token in `TMAX_LEARNER_TOKEN`. They run one at a time, in order of arrival. */
+/** Each is a JSON `POST` with the bearer token whose digest is `TMAX_TOKEN_SHA256`. They run one at a time. */
 export interface Routes {
   '/train': { request: TrainRequest; reply: TrainReply };
   '/values': { request: BatchFile; reply: ValuesReply };
   '/save': { request: SaveRequest; reply: Progress };
-  /** It waits behind a running step, so a client that attaches sees that step's outcome. */
+  /** It waits behind a running step, and so sees that step's outcome. */
   '/status': { request: Record<string, never>; reply: Status };
 }
 
@@ -150,17 +150,13 @@ export interface LearnerOptions {
   row_tokens?: number;
   /** Loopback by default. */
   host?: string;
-  /** Any free one by default. */
-  port?: number;
   /** Gets `Ready`, atomically. */
-  ready_file?: string;
-  /** Outlives its stdin, and exits after this long without a request instead. */
-  idle_timeout_s?: number;
+  ready_file: string;
 }
 
 /** What follows `python`, or `python -m torch.distributed.run` and its options. */
 export function learnerArguments({ folder, lora, fp32_head, ...rest }: LearnerOptions): string[] {
-  const { precision, resume, seed, reference, critic, row_tokens, host, port, ready_file, idle_timeout_s } = rest;
+  const { precision, resume, seed, reference, critic, row_tokens, host, ready_file } = rest;
   const options = {
     model: folder,
     precision,
@@ -172,9 +168,7 @@ export function learnerArguments({ folder, lora, fp32_head, ...rest }: LearnerOp
     critic,
     'row-tokens': row_tokens,
     host,
-    port,
     'ready-file': ready_file,
-    'idle-timeout-s': idle_timeout_s,
   };
   const flags = Object.entries(options).flatMap(([name, value]) => {
     if (value === undefined || value === false) return [];

@@ -1,23 +1,57 @@
 """Requests to send, and stock Transformers as the reference to compare with."""
 
+import hashlib
+import json
+import tempfile
+from pathlib import Path
 from random import Random
 
 import torch
 from tiny_model import VOCABULARY
 
-from tmax_learner.protocol import CompletionRequest
+from tmax_learner.protocol import CompletionRequest, SaveRequest, TrainRequest
 
-SFT = {"kind": "sft"}
-DPPO = {"kind": "dppo", "divergence": "tv", "threshold": 0.1, "temperature": 0.7}
+TOKEN = "test-token"
+DIGEST = hashlib.sha256(TOKEN.encode()).hexdigest()
+SFT = {"kind": "sft", "reduction": "token"}
+DPPO = {"kind": "dppo", "reduction": "token", "divergence": "tv", "threshold": 0.1, "temperature": 0.7}
+PPO = {"kind": "ppo", "reduction": "sequence", "clip_low": 0.2, "clip_high": 0.28, "temperature": 0.7}
+VALUE = {"kind": "value", "reduction": "sequence", "value_clip": 0.2}
+KL = {"kl": {"coefficient": 0.5, "estimator": "k3"}}
+LORA = {"rank": 3, "alpha": 12, "dropout": 0}
+
+scratch = tempfile.TemporaryDirectory()
 
 
 def random_tokens(count, seed):
     return Random(seed).choices(range(VOCABULARY), k=count)
 
 
+def batch_file(sequences):
+    with tempfile.NamedTemporaryFile("w", dir=scratch.name, delete=False) as file:
+        file.writelines(f"{json.dumps(sequence)}\n" for sequence in sequences)
+    return file.name
+
+
 def train_body(sequences, loss=SFT, **settings):
-    defaults = {"learning_rate": 1e-3, "weight_decay": 0.01, "max_grad_norm": 1.0}
-    return {"loss": loss, "sequences": sequences, **defaults, **settings}
+    defaults = {"update": 1, "learning_rate": 1e-3, "weight_decay": 0.01, "max_grad_norm": 1.0}
+    return {"loss": loss, "batch": batch_file(sequences), **defaults, **settings}
+
+
+def train(learner, sequences, loss=SFT, **settings):
+    return learner.train(
+        TrainRequest(**train_body(sequences, loss, update=learner.status()["updates"] + 1, **settings))
+    )
+
+
+def save(learner, optimizer=False, **settings):
+    folder = Path(tempfile.mkdtemp(dir=scratch.name))
+    learner.save(SaveRequest(dir=folder, optimizer=optimizer, **settings))
+    return folder
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten().float().cpu() for tensor in tensors])
 
 
 def branching_batch(seed=0):
@@ -30,7 +64,9 @@ def branching_batch(seed=0):
             "tokens": tokens,
             "mask": [0, *random.choices([0, 1], k=len(tokens) - 2), 1],
             "logprobs": [-random.expovariate(0.4) for _ in tokens],
-            "advantage": random.uniform(-1, 1),
+            "advantage": random.uniform(-1, 1) if len(tokens) % 2 else [random.uniform(-1, 1) for _ in tokens],
+            "values": [random.uniform(-0.5, 0.5) for _ in tokens],
+            "returns": [random.random() for _ in tokens],
         }
         for tokens in batch
     ]
@@ -64,6 +100,7 @@ def finish(learner, *replies):
     return [reply.result()["choices"][0] for reply in replies]
 
 
-def wait(learner, future):
-    learner.jobs.get()()
-    return future.result()
+def learner_logprobs(learner, tokens):
+    """The same, from the learner's own model."""
+    logprobs = learner.policy.logits(learner.policy.hidden([tokens])[0, :-1]).log_softmax(-1)
+    return logprobs[range(len(logprobs)), tokens[1:]].tolist()

@@ -8,7 +8,7 @@ from tmax_learner import cores
 
 @pytest.mark.skipif(not cores.STAT.exists(), reason="needs Linux's /proc/stat")
 def test_threads_follow_the_free_cores(start, monkeypatch):
-    policy, machine = start("hybrid").policy, SimpleNamespace(now=0, available=cores.available_seconds(), threads=8)
+    policy, machine = start("qwen3.5").policy, SimpleNamespace(now=0, available=cores.available_seconds(), threads=8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(cores, "time", SimpleNamespace(monotonic=lambda: machine.now))
     monkeypatch.setattr(cores, "available_seconds", lambda: machine.available)

@@ -4,38 +4,74 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from support import DPPO, branching_batch, random_tokens, rollout, train_body
+from support import (
+    DPPO,
+    KL,
+    LORA,
+    PPO,
+    SFT,
+    TOKEN,
+    VALUE,
+    batch_file,
+    branching_batch,
+    finish,
+    flat,
+    random_tokens,
+    rollout,
+    save,
+    submit,
+    train,
+    train_body,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from tmax_learner.checkpoint import read_tensors
+from tmax_learner.protocol import BatchFile
 from tmax_learner.server import serve
 
-TOKEN = "test-token"
 HEADERS = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
 COMPLETIONS = "/v1/completions"
+TORCHRUN = [
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+]
 
 
 @contextmanager
-def spawn(folder, *options):
-    path = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
-    environment = os.environ | {"PYTHONPATH": path, "TMAX_LEARNER_TOKEN": TOKEN, "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "tmax_learner", "--model", folder, "--precision", "float32", *options]
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+def spawn(folder, *options, launcher=()):
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
+    if launcher:
+        environment["CUDA_VISIBLE_DEVICES"] = ""  # There may be fewer GPUs than ranks.
+    with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch, "log")).open("w") as output:
+        ready_file = Path(scratch, "ready.json")
+        arguments = ["--model", folder, "--precision", "float32", "--ready-file", ready_file, *options]
+        command = [sys.executable, *launcher, "-m", "tmax_learner", *arguments]
+        with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stderr=output) as process:
+            process.ready_file, process.log = ready_file, log
+            try:
+                yield process
+            finally:
+                print(log.read_text())
 
 
 def ready(process):
-    return json.loads(process.stdout.readline() or pytest.fail(process.stderr.read()))["port"]
+    while not process.ready_file.exists():
+        assert process.poll() is None
+        time.sleep(0.05)
+    return json.loads(process.ready_file.read_text())["port"]
 
 
 def send(port, path, body, headers=HEADERS):
@@ -71,7 +107,7 @@ def test_concurrent_rollouts_train_on_policy(port):
 
     with ThreadPoolExecutor(150) as pool:
         rollouts = list(pool.map(sample, range(150)))
-    metrics = post(port, "/train", train_body(rollouts, DPPO))
+    metrics = step(port, train_body(rollouts, DPPO))
     assert metrics["logprob_diff_mean"] <= metrics["logprob_diff_max"] < 2e-4
     assert (metrics["trained_tokens"], metrics["kept_fraction"]) == (900, 1)
     assert metrics["loss"] == pytest.approx(-1, abs=1e-4)
@@ -82,6 +118,24 @@ def test_concurrent_rollouts_train_on_policy(port):
 
 def sft_body(**changes):
     return train_body([{"tokens": [1, 2], "mask": [0, 1]} | changes])
+
+
+def updates(port):
+    return post(port, "/status", {})["updates"]
+
+
+def step(port, body, status=200):
+    return post(port, "/train", body | {"update": updates(port) + 1}, status)
+
+
+def test_no_update_is_made_twice_or_skipped(port):
+    done = step(port, sft_body())["updates"]
+    for update in (done, done + 2):
+        assert (
+            f"next update is {done + 1}"
+            in post(port, "/train", sft_body() | {"update": update}, 409)["error"]["message"]
+        )
+    assert updates(port) == done
 
 
 @pytest.mark.parametrize(
@@ -98,13 +152,20 @@ def sft_body(**changes):
         ("/train", sft_body(mask=[1, 1]), 400, "mask[0]"),
         ("/train", sft_body(logprobs=[0]), 400, "logprobs has 1"),
         ("/train", sft_body(tokens=[1, 259]), 400, "vocabulary"),
-        ("/train", sft_body() | {"loss": DPPO}, 400, "dppo needs"),
+        ("/train", sft_body() | {"loss": DPPO}, 400, "needs logprobs"),
+        ("/train", sft_body() | {"loss": DPPO | KL}, 400, "--reference"),
+        ("/train", sft_body() | {"loss": VALUE}, 400, "--critic"),
+        ("/train", sft_body() | {"lines": [0, 1]}, 400, "has no line 1"),
+        ("/train", sft_body() | {"batch": __file__}, 400, "line 0 of"),
+        ("/train", sft_body() | {"batch": f"{__file__}.absent"}, 400, "batch"),
+        ("/save", {"dir": ".", "optimizer": True, "precision": "bfloat16"}, 400, "must be float32"),
         ("/train", sft_body() | {"learning_rate": float("nan")}, 400, "learning_rate"),
         ("/save", {"dir": __file__, "optimizer": False}, 400, "directory"),
     ],
 )
 def test_a_bad_request_is_refused_and_harms_nothing(port, path, body, status, message):
-    assert message in post(port, path, body, status)["error"]["message"]
+    reply = step(port, body, status) if path == "/train" else post(port, path, body, status)
+    assert message in reply["error"]["message"]
     post(port, COMPLETIONS, {"prompt": [1], "max_tokens": 1})
 
 
@@ -114,8 +175,8 @@ def test_requests_need_the_token(port, authorization):
 
 
 def test_a_checkpoint_loads_in_transformers_and_resumes_until_stdin_ends(port, folder_of, tmp_path):
-    post(port, "/train", train_body(branching_batch()))
-    assert post(port, "/save", {"dir": str(tmp_path), "optimizer": True}) == {}
+    step(port, train_body(branching_batch()))
+    assert post(port, "/save", {"dir": str(tmp_path), "optimizer": True}) == {"updates": updates(port)}
     assert "not empty" in post(port, "/save", {"dir": str(tmp_path), "optimizer": True}, 400)["error"]["message"]
     assert not any(file.is_symlink() for file in tmp_path.iterdir())
     assert {file.name for file in folder_of().iterdir()} < {file.name for file in tmp_path.iterdir()}
@@ -126,17 +187,57 @@ def test_a_checkpoint_loads_in_transformers_and_resumes_until_stdin_ends(port, f
     with spawn(tmp_path, "--resume") as process:
         ports = port, ready(process)
         for seed in (1, 2):
-            unbroken, resumed = (post(each, "/train", train_body(branching_batch(seed))) for each in ports)
+            unbroken, resumed = (step(each, train_body(branching_batch(seed))) for each in ports)
             assert resumed["loss"] == pytest.approx(unbroken["loss"], rel=1e-6)
         with send(ports[1], COMPLETIONS, {"prompt": [1], "max_tokens": 2000}):
-            assert process.communicate(timeout=30) == ("", "")
-        assert process.returncode == 0
+            process.communicate(timeout=30)
+        assert (process.returncode, process.log.read_text()) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("model", "lora"), [("wrapped qwen3.5", None), ("tied_and_scaled", LORA)], ids=["full", "lora"]
+)
+def test_two_ranks_make_the_updates_of_one_and_either_resumes_the_other(start, folder_of, tmp_path, model, lora):
+    options = {"lora": lora, "critic": True, "reference": folder_of(model), "row_tokens": 40}
+    flags = ["--resume", "--critic", "--reference", folder_of(model), "--row-tokens=40", f"--lora={json.dumps(lora)}"]
+    alone, batch = start(model, **options), branching_batch()
+    for loss in (SFT, VALUE):
+        train(alone, batch, loss)
+    first = save(alone, optimizer=True)
+
+    def weights(folder):
+        return flat(tensor for _, tensor in sorted(read_tensors(folder).items()))
+
+    with spawn(first, *flags, launcher=TORCHRUN) as process:
+        port = ready(process)
+        # Some leave a rank with fewer rows, or none.
+        for loss, lines in [(SFT, None), (DPPO | KL, None), (VALUE, [0, 4, 5]), (PPO, [3]), (SFT, []), (VALUE, None)]:
+            actual, expected = step(port, train_body(batch, loss, lines=lines)), train(alone, batch, loss, lines=lines)
+            assert actual | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, rel=1e-3, abs=1e-5)
+            request = {"batch": batch_file(batch), "lines": lines}
+            values = alone.values(BatchFile(**request))["values"]
+            assert post(port, "/values", request)["values"] == [pytest.approx(line, abs=1e-4) for line in values]
+            if loss is not VALUE:
+                sampled = post(port, COMPLETIONS, {"prompt": [1, 2], "max_tokens": 2, "seed": 0})["choices"][0]
+                (choice,) = finish(alone, submit(alone, [1, 2], max_tokens=2, seed=0))
+                assert sampled["logprobs"]["token_logprobs"] == pytest.approx(
+                    choice["logprobs"]["token_logprobs"], abs=1e-3
+                )
+        step(port, sft_body(mask=[0]), 400)
+        step(port, sft_body(logprobs=[0, -1000], advantage=-1) | {"loss": PPO}, 422)
+        post(port, "/save", {"dir": str(first), "optimizer": True}, 400)
+        post(port, "/save", {"dir": str(tmp_path), "optimizer": True})
+
+    resumed, last = start(tmp_path, resume=True, **options), weights(save(alone))
+    assert (weights(tmp_path) - last).norm() < 1e-3 * (weights(first) - last).norm()
+    for loss in (VALUE, VALUE, SFT, SFT):
+        assert train(resumed, batch, loss)["loss"] == pytest.approx(train(alone, batch, loss)["loss"], rel=1e-4)
 
 
 def test_exits_when_stdin_ends_during_loading(folder_of):
     with spawn(folder_of()) as process:
-        assert process.communicate(timeout=30) == ("", "")
-        assert process.returncode == 0
+        process.communicate(timeout=30)
+        assert (process.returncode, process.log.read_text()) == (0, "")
 
 
 def test_a_model_that_cannot_load_gives_one_line_and_status_2(folder_of, tmp_path):
@@ -144,13 +245,13 @@ def test_a_model_that_cannot_load_gives_one_line_and_status_2(folder_of, tmp_pat
     (tmp_path / "model.safetensors").write_text("truncated")
     with spawn(tmp_path) as process:
         assert process.wait(120) == 2
-        (line,) = process.stderr.readlines()
+        (line,) = process.log.read_text().splitlines()
         assert line.startswith(f"cannot load the model in {tmp_path}: ")
 
 
 def test_a_completion_is_dropped_when_its_client_leaves(start):
     learner, dropped = start(), threading.Event()
-    with send(serve(learner, TOKEN), COMPLETIONS, {"prompt": [1], "max_tokens": 2000}):
+    with send(serve(learner, "127.0.0.1"), COMPLETIONS, {"prompt": [1], "max_tokens": 2000}):
         learner.jobs.get(timeout=30)()
         learner.sampler.completions[0].reply.add_done_callback(lambda _: dropped.set())
         learner.sampler.step()

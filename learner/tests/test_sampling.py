@@ -1,9 +1,8 @@
 import pytest
 import torch
-from support import DPPO, branching_batch, finish, random_tokens, reference_logprobs, rollout, submit, train_body, wait
+from support import DPPO, LORA, branching_batch, finish, random_tokens, reference_logprobs, rollout, submit, train
 
 from tmax_learner import tree_decoder
-from tmax_learner.protocol import TrainRequest
 from tmax_learner.sampler import draw
 
 STEM = random_tokens(24, 0)
@@ -37,14 +36,15 @@ def test_logprobs_are_exact_in_a_mixed_batch_over_two_turns(start, stock, archit
         prompts = [prompt + choice["token_ids"] + [7, 8, 9] for prompt, choice in zip(prompts, choices, strict=True)]
 
 
+@pytest.mark.parametrize("lora", [None, LORA | {"dropout": 0.5}], ids=["full", "lora"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-4), ("bfloat16", 0.1)])
-def test_training_sees_the_sampled_logprobs_before_and_after_an_update(start, precision, tolerance):
-    learner = start(precision=precision)
+def test_training_sees_the_sampled_logprobs_before_and_after_an_update(start, precision, tolerance, lora):
+    learner = start(precision=precision, lora=lora)
     for _ in range(2):
         choices = finish(learner, *(submit(learner, prompt, temperature=0.7) for prompt in PROMPTS))
-        request = TrainRequest(**train_body(list(map(rollout, PROMPTS, choices)), DPPO))
-        assert wait(learner, learner.train(request))["logprob_diff_max"] < tolerance
-    assert wait(learner, learner.train(request))["logprob_diff_max"] > 0.5
+        batch = list(map(rollout, PROMPTS, choices))
+        assert train(learner, batch, DPPO, learning_rate=1e-2 if lora else 1e-3)["logprob_diff_max"] < tolerance
+    assert train(learner, batch, DPPO)["logprob_diff_max"] > 0.5
 
 
 def test_a_completion_carries_on_under_new_weights(start, stock, architecture):
@@ -52,11 +52,11 @@ def test_a_completion_carries_on_under_new_weights(start, stock, architecture):
     reply = submit(learner, STEM, max_tokens=6)
     for _ in range(3):
         learner.sampler.step()
-    wait(learner, learner.train(TrainRequest(**train_body(branching_batch()))))
+    train(learner, branching_batch())
     (choice,) = finish(learner, reply)
     model = stock(learner)
     before = reference_logprobs(model, STEM + choice["token_ids"])[-6:-3]
-    model.load_state_dict(learner.optimizer.master.state_dict())
+    model.load_state_dict(learner.policy.model.state_dict())
     after = reference_logprobs(model, STEM + choice["token_ids"])[-3:]
     assert choice["logprobs"]["token_logprobs"] == pytest.approx(before.tolist() + after.tolist(), abs=2e-4)
 
@@ -110,4 +110,4 @@ def test_a_small_cache_evicts_waits_and_grows_without_changing_results(start, st
 def test_sampling_allocates_no_optimiser(start):
     learner = start(precision="bfloat16")
     finish(learner, submit(learner, STEM))
-    assert "optimizer" not in vars(learner)
+    assert "trainer" not in vars(learner)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
 SPECIAL_TOKENS = ["<|im_start|>", "<|im_end|>", "<|endoftext|>"]
 VOCABULARY = 256 + len(SPECIAL_TOKENS)
@@ -44,6 +44,18 @@ def write_tokenizer(folder: Path) -> None:
 def write_model(folder: Path, model_type: str = "llama", **settings: object) -> Path:
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SHAPE | settings)).save_pretrained(folder)
+    write_tokenizer(folder)
+    return folder
+
+
+def write_wrapped_model(folder: Path, **settings: object) -> Path:
+    """Qwen3.5 as it is released: in bfloat16, and inside a multimodal wrapper."""
+    torch.manual_seed(0)
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "num_position_embeddings": 4}
+    vision |= {"patch_size": 2, "out_hidden_size": SHAPE["hidden_size"]}
+    config = AutoConfig.for_model("qwen3_5", text_config=SHAPE | settings, vision_config=vision)
+    AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text("{}")
     write_tokenizer(folder)
     return folder
 

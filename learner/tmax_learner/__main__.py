@@ -1,4 +1,4 @@
-"""The process: its arguments, its lifetime and its one line of stdout."""
+"""The process: its arguments and its lifetime."""
 
 import argparse
 import ctypes
@@ -6,6 +6,7 @@ import gc
 import json
 import os
 import platform
+import socket
 import sys
 import threading
 from pathlib import Path
@@ -33,36 +34,54 @@ def tune_runtime() -> None:
             ctypes.CDLL(None).mallopt(option, 2**31 - 1)
 
 
-def main() -> None:
+def argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tmax_learner", description="Samples from a causal LM and trains it.")
-    parser.add_argument("--model", type=Path, required=True, help="a local Hugging Face folder")
-    parser.add_argument("--precision", choices=["auto", "bfloat16", "float32"], default="auto")
-    parser.add_argument("--seed", type=int, default=0, help="seeds the requests that bring no seed")
-    parser.add_argument("--resume", action="store_true", help="also load the optimiser state from the folder")
-    args = parser.parse_args()
-    token = os.environ.get("TMAX_LEARNER_TOKEN") or parser.error("TMAX_LEARNER_TOKEN is not set")
+    add = parser.add_argument
+    add("--model", type=Path, required=True, help="a local Hugging Face folder")
+    add("--precision", choices=["auto", "bfloat16", "float32"], default="auto")
+    add("--resume", action="store_true", help="also load the optimiser state from the folder")
+    add("--seed", type=int, default=0, help="seeds LoRA, and the completions that bring no seed")
+    add("--no-fp32-head", dest="fp32_head", action="store_false", help="round logits to the model's precision")
+    add("--lora", type=json.loads, metavar="JSON", help="rank, alpha, dropout and optionally targets")
+    add("--reference", type=Path, help="the folder of the frozen model that a KL penalty refers to")
+    add("--critic", action="store_true", help="keep a critic, which starts from the model's weights")
+    add("--row-tokens", type=int, help="the most tokens that one pass packs together")
+    add("--host", default="127.0.0.1")
+    add("--ready-file", type=Path, required=True, help="gets the address, once it listens")
+    return parser
 
+
+def main() -> None:
+    parser = argument_parser()
+    args = parser.parse_args()
+    if "TMAX_TOKEN_SHA256" not in os.environ:
+        parser.error("TMAX_TOKEN_SHA256 is not set")
     threading.Thread(target=exit_with_parent, daemon=True).start()
-    stdout = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Whatever a library prints cannot be mistaken for the ready line.
     tune_runtime()
 
     # These imports take seconds, so they follow the watchdog. They make many objects and no garbage.
     gc.disable()
+    from . import ranks
     from .learner import Learner
-    from .policy import Policy
+    from .protocol import Options
     from .server import serve
 
+    ranks.join()
     try:
-        policy = Policy(args.model, args.precision)
-        learner = Learner(policy, args.seed, args.resume)
+        learner = Learner(Options(**{name: getattr(args, name) for name in Options.model_fields}))
     except Exception as error:  # Each file format and architecture fails with an error class of its own.
-        parser.exit(2, f"cannot load the model in {args.model}: {' '.join(str(error).split())}\n")
+        print(f"cannot load the model in {args.model}: {' '.join(str(error).split())}", file=sys.stderr, flush=True)
+        os._exit(2)
     gc.freeze()
     gc.enable()
+    ranks.gather("loaded")
 
-    ready = {"port": serve(learner, token), "device": policy.device.type, "precision": policy.precision}
-    print(json.dumps(ready), file=stdout, flush=True)
+    if ranks.RANK > 0:
+        learner.follow()
+    host = socket.gethostname() if args.host == "0.0.0.0" else args.host
+    draft = Path(f"{args.ready_file}.draft")
+    draft.write_text(json.dumps({"host": host, "port": serve(learner, args.host), **learner.status()}))
+    draft.rename(args.ready_file)
     learner.run()
 
 

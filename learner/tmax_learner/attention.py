@@ -1,6 +1,7 @@
 """Attention over a prefix tree. A row holds each distinct token once, and a token attends along its own path."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import activate_flash_attention_impl
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from transformers import AttentionInterface
@@ -28,7 +30,7 @@ class Tree:
     """The layout of one row. Nodes are the row's own tokens or, with a `store`, the slots of a cache."""
 
     def __init__(self, branches: list[Branch], device: torch.device, store: Store | None = None) -> None:
-        self.store = store
+        self.branches, self.store = branches, store
         self.positions = np.concatenate([np.arange(len(path) - new, len(path)) for path, new in branches])
         # Leading one-token branches, which is what decoding makes, share one padded call. The rest get one each.
         tips = [branch.path for branch in takewhile(lambda branch: branch.new == 1, branches)]
@@ -78,6 +80,23 @@ def tree_attention(
         raise NotImplementedError("this model's attention is more than causal")
     query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
     return options["tree"].attend(query, key, value, options.get("scaling"))[None], None
+
+
+def along_branches(recurrent: Callable[..., Tensor], hidden_states: Tensor, **options: Any) -> Tensor:
+    """Runs a recurrent layer on each path from its root, so that no state or convolution crosses between them."""
+    tree = options.pop("tree", None)
+    if tree is None or len(tree.branches) == 1:
+        return recurrent(hidden_states, **options)
+    paths = [(torch.as_tensor(path, device=hidden_states.device), new) for path, new in tree.branches]
+    return torch.cat([recurrent(hidden_states.index_select(1, path), **options)[:, -new:] for path, new in paths], 1)
+
+
+def choose_kernels(device: torch.device) -> None:
+    """PyTorch brings FlashAttention 2, and Transformers finds the kernels of linear attention by itself."""
+    # cuDNN plans its attention anew for every shape, and rows seldom repeat one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 9 and find_spec("flash_attn_interface"):
+        activate_flash_attention_impl("FA3")
 
 
 AttentionInterface.register("tree", tree_attention)

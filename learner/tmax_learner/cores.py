@@ -2,6 +2,7 @@
 
 import os
 import time
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -40,4 +41,5 @@ def share_cores(model: torch.nn.Module) -> None:
     for layer in model.modules():
         if isinstance(layer, GradientCheckpointingLayer):
             layer.register_forward_pre_hook(adapt)
-            next(layer.parameters()).register_hook(adapt)
+            for weight in islice((weight for weight in layer.parameters() if weight.requires_grad), 1):
+                weight.register_hook(adapt)

@@ -22,10 +22,10 @@ class Float32Projection(torch.autograd.Function):
         return rounded.float().add_(torch.addmm(rounded, hidden, weight.T, beta=-1))
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor | None]:
         hidden, weight = ctx.saved_tensors
         grad = grads[0].to(weight.dtype)
-        return grad @ weight, grad.T @ hidden
+        return grad @ weight, grad.T @ hidden if ctx.needs_input_grad[1] else None
 
 
 project: Callable[[Tensor, Tensor], Tensor] = Float32Projection.apply

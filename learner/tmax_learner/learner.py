@@ -1,22 +1,23 @@
 """The one thread that touches tensors: it runs jobs as they arrive, and samples in between."""
 
+import os
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
-from .checkpoint import save_checkpoint
+from . import ranks
+from .attention import choose_kernels
 from .cores import share_cores
-from .optimizer import Optimizer
-from .policy import Policy
-from .protocol import CompletionRequest, Refusal, SaveRequest, TrainRequest
+from .policy import Policy, load_policy
+from .protocol import BatchFile, CompletionRequest, Options, Refusal, SaveRequest, TrainRequest
 from .sampler import Reply, Sampler, settle
-from .trainer import train_step
+from .trainer import Trainer
 
 T = TypeVar("T")
 
@@ -38,36 +39,63 @@ def failures_to(report: Callable[[Refusal], None]) -> Iterator[None]:
 
 
 class Learner:
-    """`complete`, `train` and `save` may be called from any thread, while another is in `run`."""
+    """Rank 0 is in `run`, while other threads call `complete` and `submit`. The other ranks `follow` it."""
 
-    def __init__(self, policy: Policy, seed: int, resume: bool) -> None:
-        self.policy = policy
-        self.sampler = Sampler(policy, seed)
+    def __init__(self, options: Options) -> None:
+        # A confident model's gradients are full of denormals. Threads inherit this, so it precedes any tensor work.
+        torch.set_flush_denormal(True)
+        choose_kernels(ranks.DEVICE)
+        self.policy = load_policy(options.model, options)
+        self.sampler = Sampler(lambda: self._everywhere(Learner.whole_policy), options.seed)
         self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        if resume:
-            self.optimizer.restore()
+        if options.resume or options.critic or options.reference or ranks.COUNT > 1:
+            self.trainer = Trainer(self.policy)
 
     @cached_property
-    def optimizer(self) -> Optimizer:
-        """Made on first use: it takes several times the memory that sampling does."""
-        return Optimizer(self.policy)
+    def trainer(self) -> Trainer:
+        """Made on first use, if this learner might only sample: it takes several times the memory."""
+        return Trainer(self.policy)
 
     def complete(self, request: CompletionRequest) -> Reply:
         reply = Reply()
         self.jobs.put(lambda: self.sampler.add(request, reply))
         return reply
 
-    def train(self, request: TrainRequest) -> Future[dict[str, Any]]:
-        def step() -> dict[str, Any]:
-            self.sampler.forget()
-            return train_step(self.policy, self.optimizer, request)
+    def submit(self, method: Callable[..., T], *args: Any) -> Future[T]:
+        """Has every rank call one of the methods below."""
+        future: Future[T] = Future()
 
-        return self._submit(step)
+        def job() -> None:
+            with failures_to(lambda refusal: settle(future, refusal)):
+                settle(future, self._everywhere(method, *args))
 
-    def save(self, request: SaveRequest) -> Future[None]:
-        return self._submit(lambda: save_checkpoint(self.optimizer, self.policy.folder, request))
+        self.jobs.put(job)
+        return future
 
-    def run(self) -> None:
+    def train(self, request: TrainRequest) -> dict[str, Any]:
+        self.sampler.forget()
+        return self.trainer.train(request)
+
+    def values(self, request: BatchFile) -> dict[str, Any]:
+        return {"values": self.trainer.values(request)}
+
+    def save(self, request: SaveRequest) -> dict[str, Any]:
+        self.trainer.save(request)
+        return {"updates": self.trainer.updates}
+
+    def status(self) -> dict[str, Any]:
+        updates = self.trainer.updates if "trainer" in vars(self) else 0
+        precision = str(self.policy.dtype).removeprefix("torch.")
+        return {"updates": updates, "device": self.policy.device.type, "precision": precision, "ranks": ranks.COUNT}
+
+    def whole_policy(self) -> Policy:
+        """Only rank 0 samples, so it needs a copy of a sharded policy."""
+        if not self.policy.sharded:
+            return self.policy
+        weights = {name: w.to("cpu", self.policy.dtype) for name, w in self.trainer.weights() if ranks.RANK == 0}
+        return self.policy.replica(weights) if weights else self.policy
+
+    def run(self) -> NoReturn:
         if self.policy.device.type == "cpu":
             share_cores(self.policy.model)
         while True:
@@ -76,12 +104,21 @@ class Learner:
             with failures_to(self.sampler.fail):
                 self.sampler.step()
 
-    def _submit(self, work: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
+    def follow(self) -> NoReturn:
+        while True:
+            with suppress(Refusal):  # Rank 0 has met the same one, and reports it.
+                self._perform(*ranks.broadcast())
 
-        def job() -> None:
-            with failures_to(lambda refusal: settle(future, refusal)):
-                settle(future, work())
+    def _everywhere(self, method: Callable[..., T], *args: Any) -> T:
+        ranks.broadcast((method, *args))
+        return self._perform(method, *args)
 
-        self.jobs.put(job)
-        return future
+    def _perform(self, method: Callable[..., T], *args: Any) -> T:
+        try:
+            return method(self, *args)
+        except Exception as error:
+            if ranks.COUNT > 1 and not isinstance(error, Refusal):
+                # The others are waiting for this rank in mid-pass. Its exit makes `torchrun` end them.
+                traceback.print_exc()
+                os._exit(1)
+            raise

@@ -1,57 +1,62 @@
 """AdamW on float32 master weights: in bfloat16, an update of 1e-6 would round to nothing."""
 
-from pathlib import Path
-
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
+from torch import Tensor
 
 from .policy import Policy, load_model
 from .protocol import TrainRequest
+from .ranks import whole
 
-STATE_FILE = "optimizer.state"  # Not *.safetensors, which some loaders take for weights.
+
+def master_weights(policy: Policy) -> dict[str, Tensor]:
+    """Every weight, as exactly as it is known. FSDP's shards are float32 already."""
+    weights: dict[str, Tensor] = dict(policy.model.named_parameters())
+    rounded = {name: w for name, w in weights.items() if w.requires_grad and w.dtype != torch.float32}
+    # Read again rather than cast up, because the folder may hold more precision than the policy kept.
+    reread = rounded and not policy.options.lora
+    stored = dict(load_model(policy.options.model, "auto").named_parameters()) if reread else {}
+    for name, weight in rounded.items():
+        source = stored[name] if name in stored and stored[name].shape == weight.shape else weight
+        weights[name] = source.detach().to(policy.device, torch.float32, copy=True)
+    return weights
 
 
 class Optimizer:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        # Read again rather than cast up, because the folder may hold more precision than the policy kept.
-        exact = policy.dtype == torch.float32
-        self.master = policy.model if exact else load_model(policy.folder, torch.float32, policy.device)
-        self.pairs = list(zip(policy.model.parameters(), self.master.parameters(), strict=True))
-        for weight, _ in self.pairs:
+        self.weights = master_weights(policy)
+        trained = {name: weight for name, weight in policy.model.named_parameters() if weight.requires_grad}
+        self.masters = [self.weights[name] for name in trained]
+        self.copies = [(w, master) for w, master in zip(trained.values(), self.masters, strict=True) if w is not master]
+        for weight, _ in self.copies:
             weight.grad_dtype = torch.float32
-        self.adamw = torch.optim.AdamW(self.master.parameters(), fused=True)
+        self.adamw = torch.optim.AdamW(self.masters, fused=True)
         # Allocated now, so that running out of memory cannot interrupt an update.
-        self.state: dict[str, torch.Tensor] = {}
-        for name, master in self.master.named_parameters():
+        self.moments: dict[str, Tensor] = {}
+        for name, master in zip(trained, self.masters, strict=True):
             moments = {key: torch.zeros_like(master) for key in ("exp_avg", "exp_avg_sq")}
-            self.adamw.state[master] = {"step": master.new_zeros(()), **moments}
-            self.state |= {f"{name}.{key}": value for key, value in self.adamw.state[master].items()}
+            self.adamw.state[master] = {"step": torch.zeros((), device=policy.device), **moments}
+            self.moments |= {f"{name}.{key}": value for key, value in self.adamw.state[master].items()}
 
     def gradient_norm(self) -> float:
-        return torch.nn.utils.get_total_norm(weight.grad for weight, _ in self.pairs if weight.grad is not None).item()
-
-    @torch.no_grad()
-    def step(self, request: TrainRequest, gradient_norm: float) -> None:
-        for weight, master in self.pairs:
+        for weight, master in self.copies:
             master.grad = weight.grad
+        gradients = [master.grad for master in self.masters if master.grad is not None]
+        return whole(torch.nn.utils.get_total_norm(gradients)).item()
+
+    def step(self, request: TrainRequest, gradient_norm: float) -> None:
         if gradient_norm > request.max_grad_norm:
-            norm = torch.tensor(gradient_norm)
-            torch.nn.utils.clip_grads_with_norm_(self.master.parameters(), request.max_grad_norm, norm)
+            torch.nn.utils.clip_grads_with_norm_(self.masters, request.max_grad_norm, torch.tensor(gradient_norm))
         self.adamw.param_groups[0].update(lr=request.learning_rate, weight_decay=request.weight_decay)
         self.adamw.step()
-        for weight, master in self.pairs:
+        self.publish()
+
+    @torch.no_grad()
+    def publish(self) -> None:
+        for weight, master in self.copies:
             weight.copy_(master)
 
     def zero_grad(self) -> None:
-        for weight, master in self.pairs:
-            weight.grad = master.grad = None
-
-    def save(self, folder: Path) -> None:
-        save_file(self.state, folder / STATE_FILE)
-
-    def restore(self) -> None:
-        with safe_open(self.policy.folder / STATE_FILE, framework="pt") as saved:
-            for key, value in self.state.items():
-                value.copy_(saved.get_tensor(key))
+        self.adamw.zero_grad()
+        for weight, _ in self.copies:
+            weight.grad = None

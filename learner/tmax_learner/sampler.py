@@ -1,5 +1,6 @@
 """Continuous batching: each step draws one more token for every completion that fits in the batch."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -70,8 +71,8 @@ def draw(logits: Tensor, temperature: float, top_p: float, uniforms: Tensor) -> 
 
 
 class Sampler:
-    def __init__(self, policy: Policy, seed: int) -> None:
-        self.policy = policy
+    def __init__(self, current_policy: Callable[[], Policy], seed: int) -> None:
+        self.current_policy = current_policy
         self.seeds = Random(seed)
         self.completions: list[Completion] = []
         self.decoder: TreeDecoder | CohortDecoder | None = None
@@ -94,9 +95,11 @@ class Sampler:
         self.completions = [completion for completion in self.completions if not completion.reply.done()]
         if not self.completions:
             return
-        self.decoder = self.decoder or (TreeDecoder if self.policy.takes_trees else CohortDecoder)(self.policy)
+        if not self.decoder:
+            policy = self.current_policy()
+            self.decoder = (TreeDecoder if policy.caches_trees else CohortDecoder)(policy)
         hidden, lines = self.decoder.decode([completion.tokens for completion in self.completions[:MAX_BATCH]])
-        logits = self.policy.logits(hidden)
+        logits = self.decoder.policy.logits(hidden)
         alike: dict[tuple[float, float], list[tuple[Completion, int]]] = {}
         for index, line in lines.items():
             completion = self.completions[index]

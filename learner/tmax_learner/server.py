@@ -1,26 +1,23 @@
 """HTTP: checks each request, hands it to the learner's thread and reports the outcome."""
 
 import asyncio
-import secrets
 import socket
 import threading
-from typing import Annotated, Any
+from typing import Any
 
 import uvicorn
-from fastapi import Depends, FastAPI, Header, Request
+from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
+from .guard import Guard
 from .learner import Learner
-from .protocol import CompletionRequest, Refusal, SaveRequest, TrainRequest
+from .protocol import BatchFile, CompletionRequest, Refusal, SaveRequest, TrainRequest, describe
 
 
-def create_app(learner: Learner, token: str) -> FastAPI:
-    async def authorize(authorization: Annotated[str, Header()] = "") -> None:
-        if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
-            raise Refusal(401, "the bearer token is missing or wrong")
-
-    app = FastAPI(dependencies=[Depends(authorize)], openapi_url=None)
+def create_app(learner: Learner) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.add_middleware(Guard)
 
     @app.exception_handler(Refusal)
     async def refuse(_: Request, refusal: Refusal) -> JSONResponse:
@@ -28,8 +25,7 @@ def create_app(learner: Learner, token: str) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     async def refuse_malformed(connection: Request, error: RequestValidationError) -> JSONResponse:
-        first = error.errors()[0]
-        return await refuse(connection, Refusal(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}"))
+        return await refuse(connection, Refusal(400, describe(error.errors()[0])))
 
     @app.post("/v1/completions")
     async def complete(request: CompletionRequest, connection: Request) -> dict[str, Any]:
@@ -45,24 +41,29 @@ def create_app(learner: Learner, token: str) -> FastAPI:
 
     @app.post("/train")
     async def train(request: TrainRequest) -> dict[str, Any]:
-        for sequence in request.sequences:
-            learner.policy.check(sequence.tokens)
-        return await asyncio.wrap_future(learner.train(request))
+        return await asyncio.wrap_future(learner.submit(Learner.train, request))
+
+    @app.post("/values")
+    async def values(request: BatchFile) -> dict[str, Any]:
+        return await asyncio.wrap_future(learner.submit(Learner.values, request))
 
     @app.post("/save")
     async def save(request: SaveRequest) -> dict[str, Any]:
-        await asyncio.wrap_future(learner.save(request))
-        return {}
+        return await asyncio.wrap_future(learner.submit(Learner.save, request))
+
+    @app.post("/status")
+    async def status() -> dict[str, Any]:
+        return await asyncio.wrap_future(learner.submit(Learner.status))
 
     return app
 
 
-def serve(learner: Learner, token: str) -> int:
+def serve(learner: Learner, host: str) -> int:
     """Serves from a background thread, and returns the port."""
-    listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+    listener = socket.create_server((host, 0), backlog=2048)
     # Headers and body are written apart, and Nagle's algorithm would hold the body back.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Only the client closes an idle connection, so it never races a close.
-    config = uvicorn.Config(create_app(learner, token), log_level="warning", timeout_keep_alive=10**9)
+    config = uvicorn.Config(create_app(learner), log_level="warning", timeout_keep_alive=10**9)
     threading.Thread(target=uvicorn.Server(config).run, args=([listener],), daemon=True).start()
     return int(listener.getsockname()[1])

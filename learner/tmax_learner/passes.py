@@ -1,0 +1,111 @@
+"""One row through a model: forward, and backward for its share of the loss."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.graph import save_on_cpu
+from torch.utils.checkpoint import checkpoint
+
+from .attention import Branch, Indices, Tree
+from .batch import Example
+from .losses import Terms, policy_terms, value_terms
+from .packing import Row
+from .policy import Policy
+from .protocol import Clipped, Dppo, Sft, Value
+
+LOGITS_PER_CHUNK = 2**27
+# What a layer keeps for backward, as a multiple of its input: about 30 in Llama, and up to 50 in Qwen3.5.
+ACTIVATIONS_PER_INPUT = 40
+
+
+def activation_budget(device: torch.device) -> int:
+    return 2**31 if device.type == "cpu" else torch.cuda.get_device_properties(device).total_memory // 4
+
+
+@contextmanager
+def saving_memory(policy: Policy, tokens: int) -> Iterator[None]:
+    """Gradient checkpointing where activations would not fit; where even the layers' inputs would not, on the host.
+
+    Transformers' own switch works only in train mode, which also turns dropout on.
+    """
+    layers, budget = policy.layers, activation_budget(policy.device)
+    inputs = len(layers) * tokens * policy.config.hidden_size * policy.dtype.itemsize
+
+    def recomputed(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        with save_on_cpu(pin_memory=True) if inputs > budget else nullcontext():
+            return checkpoint(partial(forward, **options), *args, use_reentrant=False)
+
+    if inputs * ACTIVATIONS_PER_INPUT <= budget or not torch.is_grad_enabled():
+        layers = []
+    for layer in layers:
+        vars(layer)["forward"] = partial(recomputed, layer.forward)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
+
+
+def forward(policy: Policy, row: Row, nodes: Indices) -> Tensor:
+    """The final hidden states of some nodes."""
+    with saving_memory(policy, len(row.tokens)):
+        if policy.takes_trees:
+            hidden = policy.tree_hidden(row.tokens, Tree([b for b in row.branches if b.new], policy.device))
+        else:
+            hidden = policy.hidden([row.tokens])[0]
+    return hidden[policy.tensor(nodes)]
+
+
+def filler(columns: tuple[str, ...] = ()) -> Row:
+    """A row of no weight, for a rank that has none of its own but must take part in the others' pass."""
+    example = Example(np.zeros(2, np.int64), np.ones(1, np.int64), dict.fromkeys((*columns, "weight"), np.zeros(1)))
+    return Row([0], [Branch(np.zeros(1, np.int64), 1)], [example])
+
+
+def backward(policy: Policy, reference: Policy | None, row: Row, loss: Sft | Dppo | Clipped | Value) -> Terms:
+    """Adds the row's share of the gradient. Returns statistics per token, the loss already weighted."""
+    nodes, node_of = np.unique(row.predictors(), return_inverse=True)
+    columns = {name: np.concatenate([e.columns[name] for e in row.examples]) for name in row.examples[0].columns}
+    columns |= {"token": np.concatenate([example.tokens[example.trained] for example in row.examples])}
+    with torch.no_grad():
+        frozen = forward(reference, row, nodes) if reference else None
+    hidden = forward(policy, row, nodes)
+
+    # The head runs backward chunk by chunk, up to these cuts, so that a long row's logits never exist at once.
+    uncut = [hidden, policy.head.weight]
+    cuts = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in uncut]
+    states, head = cuts
+    head.grad_dtype = torch.float32
+
+    def terms_of(chunk: slice, lines: Tensor, given: dict[str, Tensor]) -> Terms:
+        if isinstance(loss, Value):
+            return value_terms(loss, policy.project(states[chunk], head)[lines, 0], given["values"], given["returns"])
+        logits, chosen = policy.logits(states[chunk], head), (lines, given["token"])
+        if isinstance(loss, Sft):
+            return {"loss": -logits.log_softmax(-1)[chosen]}
+        logprobs, anchor = (logits / loss.temperature).log_softmax(-1), None
+        with torch.no_grad():
+            entropy = -torch.linalg.vecdot(logprobs.exp(), logprobs)[lines]
+            if reference and frozen is not None:
+                anchor = (reference.logits(frozen[chunk]) / loss.temperature).log_softmax(-1)[chosen]
+        terms = policy_terms(loss, logprobs[chosen], given["logprobs"], given["advantage"], anchor)
+        return terms | {"entropy": entropy}
+
+    parts, size = [], LOGITS_PER_CHUNK // len(head)
+    for start in range(0, len(nodes), size):
+        here = (start <= node_of) & (node_of < start + size)
+        given = {name: policy.tensor(values[here]) for name, values in columns.items()}
+        terms = terms_of(slice(start, start + size), policy.tensor(node_of[here] - start), given)
+        terms["loss"] = terms["loss"] * given["weight"]
+        terms["loss"].sum().backward()
+        parts.append({name: values.detach().double() for name, values in terms.items()})
+    if reference:
+        reference.release()
+    trained = [(tensor, cut.grad) for tensor, cut in zip(uncut, cuts, strict=True) if cut.grad is not None]
+    torch.autograd.backward(*zip(*trained, strict=True))
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
