@@ -3,6 +3,8 @@ import type { Metrics } from '../engine/report/metrics.ts';
 import type { Scores, SuiteMetrics } from '../engine/report/result.ts';
 import { seedGroups, standardDeviation } from '../engine/report/seeds.ts';
 import type { StageResult } from '../engine/runs/results.ts';
+import type { AnalysisMetrics } from '../engine/stages/analyze.ts';
+import { formatAnalysis } from './analysis.ts';
 import { decimal, percent, plain, table } from './output.ts';
 
 /** What `tmax report` can add to a result's metrics. */
@@ -21,6 +23,7 @@ const MAX_EVIDENCE_LINES = 10;
 
 /** A stage's metrics, for people. */
 export function formatMetrics({ uses, metrics }: Pick<StageResult, 'uses' | 'metrics'>): string {
+  if (uses === 'analyze') return formatAnalysis(metrics as AnalysisMetrics);
   if (uses === 'solve') return formatScores([{ metrics: metrics as Metrics }], false);
   if (uses === 'evaluate') return formatScores(rowsOf(metrics as Scores), true);
   return Object.entries(metrics)

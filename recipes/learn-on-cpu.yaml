@@ -27,8 +27,10 @@ stages:
     count: 22
     seed: 1
   practice: { uses: generate, count: 96, seed: 2 }
-  test: { uses: generate, count: 204, seed: 3 }
+  drawn: { uses: generate, count: 204, seed: 3 }
   validation: { uses: generate, count: 48, seed: 4 }
+  # Two seeds can draw the same task.
+  test: { uses: filter, tasks: drawn, without: [examples, practice, validation] }
 
   traces: { uses: solve, tasks: examples, harness: oracle, play_as: command_tags, prompts: terse, attempts: 1 }
 

@@ -6,7 +6,6 @@ models:
   base: { provider: huggingface, model: HuggingFaceTB/SmolLM2-135M-Instruct }
 
 stages:
-  # Different seeds give different tasks, so the scores are on tasks that no model trained on.
   examples: &tasks
     uses: generate
     templates: starter
@@ -14,7 +13,9 @@ stages:
     count: 64
     seed: 1
   practice: { <<: *tasks, count: 48, seed: 2 }
-  held_out: { <<: *tasks, count: 64, seed: 3 }
+  drawn: { <<: *tasks, count: 64, seed: 3 }
+  # Two seeds can draw the same task, and the scores must be on tasks that no model trained on.
+  held_out: { uses: filter, tasks: drawn, without: [examples, practice] }
 
   # The reference solutions, played as the turns that the model should learn to write.
   traces: { uses: solve, tasks: examples, harness: oracle, play_as: command_tags, prompts: terse }

@@ -60,7 +60,7 @@ describe('a sweep', () => {
   one: { uses: solve, tasks: corpus, model: warm+seed=2+steps=3.0 }
   some: { uses: solve, tasks: corpus, model: warm+steps=4 }
   hard: { uses: filter, tasks: corpus, pass_rate: { from: some, below: 1 } }
-  scores: { uses: evaluate, models: [base, policy+warm.steps=3, policy], suites: { all: { tasks: corpus } } }`);
+  scores: { uses: evaluate, models: [base, policy+warm.steps=3, policy], suites: { all: { tasks: corpus, allow_trained_on: true } } }`);
     expect(stages['policy+steps=5+warm.steps=4+seed=2'].needs).toContain('warm+steps=4+seed=2');
     expect(stages.one).toMatchObject({ seed: 42, needs: ['warm+steps=3+seed=2', 'corpus'] });
     expect(stages['some+seed=1']).toMatchObject({ seed: 1, needs: ['warm+steps=4+seed=1', 'corpus'] });

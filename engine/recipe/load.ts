@@ -1,6 +1,7 @@
 import type { Gpus } from '../../schemas/gpus.ts';
 import { AnyStage, MAX_STAGES, type Recipe, RecipeOutline } from '../../schemas/recipe.ts';
 import type { StageSettings, Uses } from '../../schemas/stages/index.ts';
+import { guardHeldOut, type Separation } from '../analysis/held-out.ts';
 import { isRecord, lookup } from '../collections.ts';
 import { keyOf } from '../hash.ts';
 import type { ModelSource } from '../models/source.ts';
@@ -25,6 +26,8 @@ export interface ResolvedStage {
   generation: number;
   gpus: Gpus;
   settings: unknown;
+  /** What it checks before it starts. */
+  separations?: Separation[];
 }
 
 /** A recipe with every name and path replaced by what it stands for. It is plain data, saved with the run. */
@@ -71,6 +74,7 @@ export async function loadRecipe({ recipe: reference, set = [] }: RecipeRequest)
     if (stage) stages.set(stage.name, stage);
     await findings.resolve(['variants', variant.name], () => own.throwIfAny());
   }
+  guardHeldOut(stages, findings);
   const ordered = inOrder(stages, findings);
   findings.throwIfAny();
   return {

@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { symlink, writeFile } from 'node:fs/promises';
 import { join, relative } from 'node:path';
 import type { Lost } from '../agent/outcome.ts';
+import { checkHeldOut } from '../analysis/held-out.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { once } from '../collections.ts';
 import { keyOf } from '../hash.ts';
@@ -44,6 +45,7 @@ export class StageJob {
     const manifests = new Map<string, Manifest>();
     for (const [need, ref] of Object.entries(inputs)) manifests.set(need, await readManifest(store, ref));
     const input = (need: string) => manifests.get(need) ?? assert.fail(`${name} ran before ${need}.`);
+    checkHeldOut(stage, input);
     const { seed, generation, gpus, settings } = stage;
     const namedSteps = experiment.stages
       .flatMap(({ models }) => models)

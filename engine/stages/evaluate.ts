@@ -13,9 +13,9 @@ import { type Entrant, priced, type StoredEpisode } from '../report/stage-result
 import { EpisodeSet, lossesOf, requirePrice } from './episodes.ts';
 import type { StageKind } from './stage.ts';
 
-interface Evaluate {
+export interface Evaluate {
   models: { name: string; source: ModelSource }[];
-  suites: { name: string; tasks: string; attempts: number; solver: ResolvedSolver }[];
+  suites: { name: string; tasks: string; attempts: number; solver: ResolvedSolver; allow_trained_on?: boolean }[];
   precision: Precision;
 }
 
@@ -105,6 +105,7 @@ async function resolveSuite(
   return {
     name,
     attempts: suite.attempts,
+    allow_trained_on: suite.allow_trained_on,
     tasks: await scope.stage([...path, 'tasks'], suite.tasks, 'tasks'),
     solver: await resolveSuiteSolver(stage, suite, path, scope),
   };

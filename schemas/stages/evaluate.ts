@@ -8,6 +8,11 @@ const solverSettings = { ...Solver.properties, max_cost_usd };
 const Suite = Strict({
   tasks,
   attempts: Count('Episodes per task.', 5, 4096),
+  allow_trained_on: Type.Optional(
+    Type.Boolean({
+      description: 'Scores models on tasks that the recipe trains them on. Without it, that is refused.',
+    }),
+  ),
   ...Overrides(solverSettings),
 });
 

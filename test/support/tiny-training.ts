@@ -35,7 +35,7 @@ export const pipeline = () => ({
         models: ['base', 'warm', 'policy'],
         ...solver,
         temperature: 1,
-        suites: { a: { tasks: 'target', attempts: 16 } },
+        suites: { a: { tasks: 'target', attempts: 16, allow_trained_on: true } },
       },
     },
   },
