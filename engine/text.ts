@@ -1,4 +1,5 @@
-import { Liquid } from 'liquidjs';
+import { Liquid, type Template } from 'liquidjs';
+import { LRUCache } from 'lru-cache';
 import { UsageError } from './errors.ts';
 
 const utf8 = new TextDecoder('utf-8', { fatal: true });
@@ -19,8 +20,11 @@ export const shellQuote = (text: string): string => `'${text.replaceAll('\0', ''
 const liquid = new Liquid({ strictVariables: true, strictFilters: true, templates: {}, memoryLimit: 1e8 });
 liquid.registerFilter('shell_quote', (value: unknown) => shellQuote(String(value)));
 
+// Each draw of a task fills in the same few texts.
+const parsedTemplates = new LRUCache<string, Template[]>({ max: 1024, memoMethod: (source) => liquid.parse(source) });
+
 /** Compiles a Liquid template that fails on a missing variable. Values are inserted as they are, never expanded. */
 export function template(source: string): (variables: object) => string {
-  const parsed = liquid.parse(source);
+  const parsed = parsedTemplates.memo(source);
   return (variables) => liquid.renderSync(parsed, variables);
 }

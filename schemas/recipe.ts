@@ -21,15 +21,18 @@ const Tagged = <T>(tag: string, variants: Record<string, TObject>) =>
 
 export const MAX_STAGES = 500;
 
-export const AnyStage = Tagged<StageSettings>(
-  'uses',
-  Object.fromEntries(
-    Object.entries(stageSchemas).map(([uses, schema]) => [
-      uses,
-      { ...schema, properties: { ...schema.properties, sweep: Sweep } },
-    ]),
-  ),
+const stageVariants = Object.fromEntries(
+  Object.entries(stageSchemas).map(([uses, schema]) => [
+    uses,
+    { ...schema, properties: { ...schema.properties, sweep: Sweep } },
+  ]),
 );
+
+const AnyStage = Tagged<StageSettings>('uses', stageVariants);
+
+/** The schema to check a stage with. Its own kind's is much quicker to compile than all of them. */
+export const schemaOfStage = (stage: unknown): TSchema =>
+  Object.entries(stageVariants).find(([uses]) => uses === (stage as { uses?: unknown } | null)?.uses)?.[1] ?? AnyStage;
 
 export const Recipe = Strict({
   name: Text('Names the run, and is its workflow id.', { pattern: NAME_PATTERN, rule: NAME_RULE }),

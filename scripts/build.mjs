@@ -3,9 +3,11 @@ import { execFileSync } from 'node:child_process';
 import { chmodSync, rmSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
+import { bundleCommand } from './bundle-command.mjs';
 
 rmSync('dist', { recursive: true, force: true });
 execFileSync('node_modules/.bin/tsc', { stdio: 'inherit' });
+await bundleCommand('dist/cli/main.js');
 chmodSync('dist/cli/main.js', 0o755);
 
 const { Recipe } = await import('../dist/schemas/recipe.js');

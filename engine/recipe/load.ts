@@ -1,5 +1,5 @@
 import type { Gpus } from '../../schemas/gpus.ts';
-import { AnyStage, MAX_STAGES, type Recipe, RecipeOutline } from '../../schemas/recipe.ts';
+import { MAX_STAGES, type Recipe, RecipeOutline, schemaOfStage } from '../../schemas/recipe.ts';
 import type { StageSettings, Uses } from '../../schemas/stages/index.ts';
 import { guardHeldOut, type Separation } from '../analysis/held-out.ts';
 import { isRecord, lookup } from '../collections.ts';
@@ -98,7 +98,8 @@ function expand(stages: Recipe['stages'], findings: Findings): Variant[] {
 function check({ stage, settings, layers, faults }: Variant, outlineFaults: Violation[]): Findings {
   const findings = new Findings(layers);
   for (const { path, message } of [...outlineFaults, ...faults]) findings.add(path, message);
-  for (const { path, message } of violations(AnyStage, settings)) findings.add(['stages', stage, ...path], message);
+  for (const { path, message } of violations(schemaOfStage(settings), settings))
+    findings.add(['stages', stage, ...path], message);
   return findings;
 }
 

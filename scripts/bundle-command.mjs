@@ -1,0 +1,48 @@
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { build } from 'esbuild';
+
+/** The libraries that reading a recipe needs. Loading their hundreds of files one by one was most of `tmax plan`. */
+const INLINED = [
+  '@sinclair/typebox',
+  'ajv',
+  'commander',
+  'liquidjs',
+  'lru-cache',
+  'picomatch',
+  'pure-rand',
+  'smol-toml',
+  'yaml',
+];
+
+/** Replaces the compiled command with a bundle of it. Each lazy import stays lazy, as a file of its own. */
+export async function bundleCommand(path) {
+  const { dependencies, devDependencies, peerDependencies } = JSON.parse(readFileSync('package.json', 'utf8'));
+  const declared = Object.keys({ ...dependencies, ...devDependencies, ...peerDependencies });
+  const { metafile } = await build({
+    entryPoints: [path],
+    outdir: dirname(path),
+    chunkNames: 'chunks/[name]-[hash]',
+    allowOverwrite: true,
+    bundle: true,
+    splitting: true,
+    platform: 'node',
+    format: 'esm',
+    external: declared.filter((name) => !INLINED.includes(name)),
+    metafile: true,
+    // Bundled CommonJS packages still require Node's built-ins.
+    banner: {
+      js: "import { createRequire as requireAt } from 'node:module'; const require = requireAt(import.meta.url);",
+    },
+  });
+  const folders = Object.keys(metafile.inputs).flatMap(
+    (file) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? [],
+  );
+  writeFileSync(join(dirname(path), 'chunks', 'LICENSES.txt'), [...new Set(folders)].map(notice).join('\n\n'));
+}
+
+function notice(folder) {
+  const files = readdirSync(folder).filter((name) => /^licen[cs]e/i.test(name));
+  const texts = files.map((name) => readFileSync(join(folder, name), 'utf8'));
+  return [folder.split('node_modules/').at(-1), ...texts].join('\n\n');
+}
