@@ -1,6 +1,7 @@
 import type { CollapseSettings, Critic } from '../../schemas/stages/rl.ts';
 import type { TrainingSettings } from '../../schemas/stages/training.ts';
 import type { ResolvedSolver, SolverSettings } from '../agent/solver.ts';
+import { isRecord } from '../collections.ts';
 import type { WeightsSource } from '../models/source.ts';
 import type { Scope } from '../recipe/scope.ts';
 import type { ModelServers } from '../serving/model-servers.ts';
@@ -75,7 +76,7 @@ export async function resolveTraining(
       ...{ learning_rate, schedule, warmup_ratio, warmup_steps, weight_decay, max_grad_norm },
       ...{ precision, fp32_head, lora },
     },
-    validation: validation ? await resolveValidation(validation, scope, solver) : undefined,
+    validation: isRecord(validation) ? await resolveValidation(validation, scope, solver) : undefined,
     save_every,
     keep_last,
     tracking,
