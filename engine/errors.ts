@@ -3,9 +3,14 @@ export class UsageError extends Error {
   override name = 'UsageError';
 }
 
-/** Trying again cannot help, as with a bad credential. It fails the stage. */
+/** Trying again cannot help, as with a module that throws. It fails the stage. */
 export class FatalError extends Error {
   override name = 'FatalError';
+}
+
+/** A credential is missing, refused or out of credit. It stops every item until someone mends it, so the stage waits. */
+export class AccessError extends FatalError {
+  override name = 'AccessError';
 }
 
 /** Something outside the sandbox failed. The episode is lost, never scored. */

@@ -38,6 +38,24 @@ export const Recipe = Strict({
   name: Text('Names the run, and is its workflow id.', { pattern: NAME_PATTERN, rule: NAME_RULE }),
   extends: Type.Optional(Text('A recipe to start from, by path or shipped name.')),
   seed: Type.Integer({ default: 42, description: 'Seeds every stage that sets none.' }),
+  budget_usd: Type.Optional(
+    Type.Number({
+      minimum: 0,
+      description: 'Once the runs of this name have spent this much on served models, no more paid work starts.',
+    }),
+  ),
+  max_outage_s: Type.Optional(
+    Type.Number({
+      minimum: 0,
+      description: 'How long a stage waits out an outage: 6 hours on workers, and 10 minutes in a local run.',
+    }),
+  ),
+  max_lost_share: Type.Number({
+    minimum: 0,
+    exclusiveMaximum: 1,
+    default: 0,
+    description: 'A stage that has lost no more than this share of its items is `done`, and is not run again.',
+  }),
   sandbox: SandboxSettings,
   gpus: Gpus,
   models: Named(Tagged<ModelSettings>('provider', providers), { default: {}, description: 'Models, by name.' }),

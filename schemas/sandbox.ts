@@ -1,5 +1,6 @@
 import { type Static, Type } from '@sinclair/typebox';
 import { Choice, Count, Positive, Strict, Text, VariableName } from './fields.ts';
+import { MAX_CONCURRENCY } from './limits.ts';
 
 export const SandboxSettings = Strict(
   {
@@ -7,7 +8,7 @@ export const SandboxSettings = Strict(
       default: 'docker',
       description: 'What runs the sandboxes.',
     }),
-    concurrency: Count('Sandboxes open at once.', 16, 16_384),
+    concurrency: Count('Sandboxes open at once.', 16, MAX_CONCURRENCY),
     network: Choice(['task', 'none'], {
       default: 'task',
       description: '`task` gives each task the network that it asks for; `none` overrides them all.',

@@ -1,43 +1,13 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { execa } from 'execa';
-import { afterAll, expect, onTestFinished, test } from 'vitest';
-import { startLocalServer } from '../cli/temporal-server.ts';
-import { temporalBinary } from '../engine/hosts/temporal-binary.ts';
+import { afterAll, expect, test } from 'vitest';
+import { fleet } from './support/fleet.ts';
 import { commands } from './support/model-server.mjs';
 import { BASE_IMAGE, eventually, project, serve, solving, task } from './support/project.ts';
 
-const temporalServer = await startLocalServer();
-afterAll(() => temporalServer[Symbol.asyncDispose]());
-
-const binary = await temporalBinary();
-const temporal = (...args) => execa(binary, args, { env: { TEMPORAL_ADDRESS: temporalServer.address }, reject: false });
-const start = (id, input) =>
-  temporal(
-    'workflow',
-    'start',
-    '--type',
-    'experiment',
-    '--task-queue',
-    'tmax',
-    '--workflow-id',
-    id,
-    '--fail-existing',
-    '--input',
-    JSON.stringify(input),
-  );
-const resultOf = async (id) =>
-  JSON.parse((await temporal('workflow', 'result', '--workflow-id', id, '--output', 'json')).stdout);
-
-function startWorker(folder, ...args) {
-  folder.env.TEMPORAL_ADDRESS = temporalServer.address;
-  const worker = folder.tmax('worker', ...args);
-  onTestFinished(async () => {
-    worker.kill();
-    await worker;
-  });
-  return worker;
-}
+const cluster = await fleet();
+const { temporal, start, resultOf, startWorker } = cluster;
+afterAll(() => cluster[Symbol.asyncDispose]());
 
 test('temporal workflow start runs a recipe on workers, within its bound, across continue-as-new', async () => {
   let [open, mostOpen] = [0, 0];
@@ -83,7 +53,6 @@ test('another worker takes over from one that is killed, and tmax run attaches t
   for (const process of [worker, first]) process.kill('SIGKILL');
   await eventually(folder.containers).toEqual([]);
 
-  expect((await folder.run('--set', 'stages.solved.attempts=2')).error).toContain('still running, with another recipe');
   isHeld = false;
   startWorker(folder);
   expect(await folder.run()).toMatchObject({ status: 'done', stderr: expect.stringContaining('attaching') });

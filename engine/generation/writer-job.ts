@@ -76,7 +76,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
 
   async function request(messages: Message[], temperature: number, signal: AbortSignal, isProven: boolean) {
     if (max_cost_usd && (await ledger.total()) >= max_cost_usd)
-      throw new Outage('model', `The budget of $${max_cost_usd} is spent. Raise max_cost_usd to go on.`);
+      throw new Outage('task', `The budget of $${max_cost_usd} is spent. Raise max_cost_usd to go on.`);
     const sampling = { temperature, top_p: 1, max_tokens, max_context_tokens: Number.POSITIVE_INFINITY, seed };
     const reply = await (await chat())(undefined, sampling)
       .reply(messages, signal)
@@ -131,7 +131,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
     const draft = await write(slot, attempts, work);
     if (draft) return { digest: await saveTask(store, toTaskFiles(draft, slot.commission)), attempts };
     const reason = FLAWS[attempts.at(-1)?.dropped ?? 'unreadable_reply'];
-    throw new Outage('model', `No sound task within max_attempts (${max_attempts}). In the last, ${reason}.`);
+    throw new Outage('task', `No sound task within max_attempts (${max_attempts}). In the last, ${reason}.`);
   }
 
   async function replay(slot: Slot): Promise<WritingRecord[]> {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import OpenAI, { APIError } from 'openai';
 import { isRecord } from '../collections.ts';
-import { FatalError, messageOf, Outage } from '../errors.ts';
+import { AccessError, messageOf, Outage } from '../errors.ts';
 import { patientFetch } from './http.ts';
 
 export interface Endpoint {
@@ -37,7 +37,7 @@ class Client extends OpenAI {
   }
 }
 
-/** An OpenAI-compatible server. Whatever goes wrong comes out as an `Outage` or a `FatalError`, never as a reply. */
+/** An OpenAI-compatible server. Whatever goes wrong comes out as an `Outage` or an `AccessError`, never as a reply. */
 export class Api {
   readonly #client: OpenAI;
   readonly #endpoint: Endpoint;
@@ -83,7 +83,7 @@ export class Api {
       const { status = 0, code, type, headers } = failure instanceof APIError ? failure : ({} as Partial<APIError>);
       const message = this.#describe(failure);
       const said = `${code} ${type} ${message}`;
-      if ([401, 402, 403, 404].includes(status) || NO_ACCESS.test(said)) throw new FatalError(message);
+      if ([401, 402, 403, 404].includes(status) || NO_ACCESS.test(said)) throw new AccessError(message);
       const isRefusal = status >= 400 && status < 500 && ![408, 409, 429].includes(status);
       if (isRefusal && CONTEXT_FULL.test(said)) return undefined;
       if ([400, 413, 422].includes(status)) throw new Refusal('model', message);

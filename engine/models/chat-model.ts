@@ -2,6 +2,7 @@ import type OpenAI from 'openai';
 import type { ServedModel } from '../../schemas/models.ts';
 import { Api, blamesReplyLimit, Refusal } from './api.ts';
 import { apiKey } from './api-key.ts';
+import { meter } from './meter.ts';
 import { type AssistantMessage, type Message, type Model, parseObject, toolCall, type Usage } from './model.ts';
 
 /**
@@ -43,7 +44,11 @@ export function chatModel(settings: ServedModel): Model {
       // vLLM and gateways report a generation that broke off inside a 200.
       if (!choice?.message || ['error', 'abort'].includes(choice.finish_reason))
         throw new Error('its reply holds no finished message');
-      return { sent: choice.message, message: toAssistantMessage(choice.message, messages.length), usage };
+      return {
+        sent: choice.message,
+        message: toAssistantMessage(choice.message, messages.length),
+        usage: toUsage(usage),
+      };
     };
 
     return {
@@ -58,9 +63,10 @@ export function chatModel(settings: ServedModel): Model {
         if (answer === 'request_refused') return answer;
         if (!answer) return 'context_limit';
         const { sent, message, usage } = answer.value;
+        if (settings.price) await meter.getStore()?.(usage, settings.price);
         const fields = Object.entries(sent).filter(([field, value]) => value && REASONING_FIELDS.includes(field));
         reasoning.set(messages.length, Object.fromEntries(fields));
-        return { message, usage: toUsage(usage), seconds: answer.seconds };
+        return { message, usage, seconds: answer.seconds };
       },
     };
   };

@@ -8,9 +8,9 @@ export function costOf(usage: Usage, price: Price | undefined): number | undefin
   return (usage.prompt_tokens * price.input_per_million + usage.completion_tokens * price.output_per_million) / 1e6;
 }
 
-export function checkCounted({ prompt_tokens }: Usage): void {
+export function checkCounted({ prompt_tokens }: Usage, limit = 'max_cost_usd'): void {
   if (prompt_tokens === 0)
-    throw new FatalError('The model server reports no token counts, so max_cost_usd cannot be kept to.');
+    throw new FatalError(`The model server reports no token counts, so ${limit} cannot be kept to.`);
 }
 
 /** All conversations with the result share the limit. A reply's cost is known only afterwards, so the last may pass it. */

@@ -31,8 +31,7 @@ export interface ResolvedStage {
 }
 
 /** A recipe with every name and path replaced by what it stands for. It is plain data, saved with the run. */
-export interface Experiment {
-  name: string;
+export interface Experiment extends Pick<Recipe, 'name' | 'budget_usd' | 'max_outage_s' | 'max_lost_share'> {
   sandbox: ResolvedSandbox;
   /** Each stage comes after those that it needs. */
   stages: ResolvedStage[];
@@ -76,9 +75,13 @@ export async function loadRecipe({ recipe: reference, set = [] }: RecipeRequest)
   }
   guardHeldOut(stages, findings);
   const ordered = inOrder(stages, findings);
+  if (recipe.budget_usd !== undefined) requirePrices(recipe.models, ordered, findings);
   findings.throwIfAny();
   return {
     name: recipe.name,
+    budget_usd: recipe.budget_usd,
+    max_outage_s: recipe.max_outage_s,
+    max_lost_share: recipe.max_lost_share,
     sandbox: { ...recipe.sandbox, variables: variablesKey(recipe.sandbox) },
     stages: ordered,
   };
@@ -119,6 +122,15 @@ async function resolveStage(variant: Variant, recipe: Recipe, findings: Findings
     gpus: resolveGpus(variant.stage, stage, recipe, findings),
     settings,
   };
+}
+
+/** A budget would not count a served model that has no price. */
+function requirePrices(models: Recipe['models'], stages: ResolvedStage[], findings: Findings): void {
+  const used = new Set<unknown>(stages.flatMap((stage) => stage.models));
+  for (const [name, model] of Object.entries(models)) {
+    if (used.has(model) && model.provider === 'openai' && !model.price)
+      findings.add(['budget_usd'], `needs a price on the model "${name}"; a free one has a price of 0`);
+  }
 }
 
 /** Keys leave out where a model is served, so two servers with one name would share their episodes. */

@@ -1,5 +1,4 @@
 import type { Uses } from '../../schemas/stages/index.ts';
-import { sum } from '../collections.ts';
 import type { Experiment } from '../recipe/load.ts';
 import type { Ref, Store } from '../store/store.ts';
 import type { StageEnd } from './results.ts';
@@ -27,15 +26,14 @@ export async function plan(store: Store, experiment: Experiment): Promise<Planne
     const job = await StageJob.create(store, experiment, name, inputs);
     const end = await job.reused();
     if (end) {
-      results.set(name, job.ref);
+      results.set(name, end.ref);
       planned.push({ name, uses, needs, notes: job.reuseNotes, action: 'reuse', end });
       continue;
     }
-    const work = job.work();
-    const total = sum(work.map(({ items }) => items.length));
+    const { unit, total } = job.size();
     const pending = (await job.pending()).flat().length;
     const notes = pending < total ? job.reuseNotes : [];
-    planned.push({ name, uses, needs, notes, action: 'run', unit: work[0]?.unit ?? '', total, pending });
+    planned.push({ name, uses, needs, notes, action: 'run', unit, total, pending });
   }
   return planned;
 }

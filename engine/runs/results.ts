@@ -28,10 +28,15 @@ export interface PendingWork {
   count: number;
 }
 
+export interface StageProduct {
+  status: 'done' | 'incomplete';
+  ref: string;
+  reused: boolean;
+  notes: string[];
+}
+
 /** How a stage ended, as history holds it. */
-export type StageEnd =
-  | { status: 'done' | 'incomplete'; ref: string; reused: boolean; notes: string[] }
-  | { status: 'failed' | 'cancelled'; error: string };
+export type StageEnd = StageProduct | { status: 'failed' | 'cancelled'; error: string };
 
 export interface StageResult {
   uses: Uses;

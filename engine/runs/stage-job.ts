@@ -5,13 +5,13 @@ import { join, relative } from 'node:path';
 import type { Lost } from '../agent/outcome.ts';
 import { checkHeldOut } from '../analysis/held-out.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
-import { once } from '../collections.ts';
+import { once, range, sum } from '../collections.ts';
 import { keyOf } from '../hash.ts';
 import type { Experiment, ResolvedStage } from '../recipe/load.ts';
 import { stageKinds } from '../stages/kinds.ts';
 import type { Job, Manifest, Work } from '../stages/stage.ts';
 import { type Ref, type Store, writeJson } from '../store/store.ts';
-import type { StageEnd } from './results.ts';
+import type { StageProduct } from './results.ts';
 
 export const readManifest = (store: Store, ref: Ref): Promise<Manifest> => store.read(ref, 'manifest.json');
 
@@ -24,8 +24,10 @@ export class StageJob {
   readonly #store: Store;
   readonly #stage: ResolvedStage;
   readonly #job: Job;
+  readonly #maxLostShare: number;
 
-  private constructor(store: Store, stage: ResolvedStage, job: Job) {
+  private constructor(store: Store, stage: ResolvedStage, job: Job, maxLostShare: number) {
+    this.#maxLostShare = maxLostShare;
     this.#store = store;
     this.#stage = stage;
     this.#job = job;
@@ -60,32 +62,56 @@ export class StageJob {
       input,
       title: `${experiment.name}/${name}`,
     });
-    return new StageJob(store, stage, job);
+    // What an earlier stage lost may yet be made up, so no result that rests on it is final.
+    const hasWholeInputs = [...manifests.values()].every(({ status }) => status === 'done');
+    return new StageJob(store, stage, job, hasWholeInputs ? experiment.max_lost_share : 0);
   }
 
-  async reused(): Promise<StageEnd | undefined> {
-    return (await this.#store.has(this.ref))
-      ? { status: 'done', ref: this.ref, reused: true, notes: this.reuseNotes }
-      : undefined;
+  /** Where a result with tolerated losses is. A run that tolerates another share does not find it. */
+  get #toleratedRef(): Ref {
+    return `${this.ref}-within-${this.#maxLostShare}`;
   }
 
-  /** For each piece of work, the indexes of the items that are not in the store. */
-  async pending(): Promise<number[][]> {
-    const pending: number[][] = [];
-    for (const { items } of this.work()) {
-      const present = await mapLimit(items, FILES_AT_ONCE, (item) => this.#store.has(item));
-      pending.push(present.flatMap((isPresent, index) => (isPresent ? [] : [index])));
+  async reused(): Promise<StageProduct | undefined> {
+    // First, so that later stages keep their input even if another run has since made up the losses.
+    if (this.#maxLostShare > 0 && (await this.#store.has(this.#toleratedRef))) {
+      const { losses = [] } = await readManifest(this.#store, this.#toleratedRef);
+      return { status: 'done', ref: this.#toleratedRef, reused: true, notes: [...losses, ...this.reuseNotes] };
     }
-    return pending;
+    if (await this.#store.has(this.ref)) return { status: 'done', ref: this.ref, reused: true, notes: this.reuseNotes };
+    return undefined;
+  }
+
+  size(): { unit: string; total: number } {
+    const work = this.work();
+    return { unit: work[0]?.unit ?? '', total: sum(work.map(({ items }) => items.length)) };
+  }
+
+  /** Those of the indexes into a piece of work whose items are not in the store. */
+  async missing({ items }: Work, indexes = range(items.length)): Promise<number[]> {
+    const present = await mapLimit(indexes, FILES_AT_ONCE, (index) => this.#store.has(items[index] as Ref));
+    return indexes.filter((_, at) => !present[at]);
+  }
+
+  /** What is missing from each piece of work. */
+  pending(): Promise<number[][]> {
+    return mapLimit(this.work(), 1, (work) => this.missing(work));
+  }
+
+  async #tolerates(): Promise<boolean> {
+    if (this.#maxLostShare === 0) return false;
+    return (await this.pending()).flat().length / (this.size().total || 1) <= this.#maxLostShare;
   }
 
   /** An incomplete result gets a folder of its own, so that the next run goes back for what was lost. */
-  async finish(lost: (item: Ref) => Promise<Lost>, reusedItems: boolean): Promise<StageEnd> {
+  async finish(lost: (item: Ref) => Promise<Lost>, reusedItems: boolean): Promise<StageProduct> {
     const store = this.#store;
     const { links = {}, files = {}, ...gathered } = await this.#job.finish(lost);
     const losses = gathered.losses ?? [];
-    const status = losses.length > 0 ? 'incomplete' : 'done';
-    const ref = status === 'done' ? this.ref : `${this.ref}-incomplete-${randomUUID().slice(0, 8)}`;
+    // What training reports is a collapse, and no share of its items.
+    const status = losses.length === 0 || (!gathered.weights && (await this.#tolerates())) ? 'done' : 'incomplete';
+    const doneRef = losses.length === 0 ? this.ref : this.#toleratedRef;
+    const ref = status === 'done' ? doneRef : `${this.ref}-incomplete-${randomUUID().slice(0, 8)}`;
     await store.commit(ref, async (folder) => {
       await writeJson(join(folder, 'manifest.json'), {
         uses: this.#stage.uses,

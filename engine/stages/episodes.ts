@@ -158,7 +158,7 @@ export class EpisodeSet {
       seedOf(seed, generation, task.digest, copy, attempt),
     );
     const played = await runEpisode(spec, work.openSandbox, work.signal);
-    if ('kind' in played) return work.recordLost(ref, played);
+    if ('kind' in played) return work.recordLost(ref, played, task.name);
     await store.commit(ref, (folder) =>
       Promise.all([
         writeJson(join(folder, 'episode.json'), played.episode),

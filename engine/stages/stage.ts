@@ -61,7 +61,8 @@ export interface WorkContext {
   /** Waits for a free slot under `sandbox.concurrency`. */
   openSandbox: OpenSandbox;
   emit(event: StageEvent): void;
-  recordLost(item: Ref, lost: Lost): Promise<void>;
+  /** `task` groups an episode with the others of its task, so that one bad task is not taken for an outage. */
+  recordLost(item: Ref, lost: Lost, task?: string): Promise<void>;
   /** A file in the run's folder. */
   logPath(name: string): string;
 }

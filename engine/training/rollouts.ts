@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { scoreOf } from '../agent/outcome.ts';
 import { FILES_AT_ONCE, mapLimit, sharedSignal } from '../async.ts';
 import { mean } from '../collections.ts';
+import { Outage } from '../errors.ts';
 import { writeJsonLines } from '../json-lines.ts';
 import { readJson, writeJson } from '../store/store.ts';
 import type { TaskRef } from '../tasks/task.ts';
@@ -120,7 +121,8 @@ export class Rollouts implements BatchSource {
     this.#lostInARow = group.rollouts.length > 0 ? 0 : this.#lostInARow + 1;
     if (this.#lostInARow === 0) return group;
     const detail = `${group.task}: ${group.lost[0]?.detail}`;
-    if (this.#lostInARow >= LOST_GROUPS_IN_A_ROW) throw new Error(`Every rollout is being lost. ${detail}`);
+    if (this.#lostInARow >= LOST_GROUPS_IN_A_ROW)
+      throw new Outage(group.lost[0]?.cause ?? 'sandbox', `Every rollout is being lost. ${detail}`);
     this.#ground.work.emit({ event: 'lost', detail });
     const replacement = await this.#nextGroup(stamp);
     return { ...replacement, lost: [...group.lost, ...replacement.lost] };
