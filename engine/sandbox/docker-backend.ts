@@ -14,10 +14,17 @@ import { ImageLibrary } from './docker-image-library.ts';
 import { ownerLabels, removeLeftovers } from './docker-leftovers.ts';
 import { DockerSandbox } from './docker-sandbox.ts';
 import { StorageWatchdog } from './docker-storage.ts';
-import type { Backend, Sandbox } from './sandbox.ts';
+import { type Backend, hasNetwork, type NamedDefinition, type Sandbox } from './sandbox.ts';
 
-const hasNetwork = (task: Task, settings: SandboxSettings) => task.environment.network && settings.network === 'task';
 const storageLimit = (task: Task, settings: SandboxSettings) => task.environment.storage_mb ?? settings.storage_mb;
+
+function refuseNetwork(task: NamedDefinition, settings: SandboxSettings): void {
+  if (!hasNetwork(task, settings)) return;
+  throw new FatalError(
+    `The task ${task.name} asks for the internet, and this Docker engine has no "bridge" network. ` +
+      'Use an engine that has one, or set sandbox.network to none.',
+  );
+}
 
 function notStarted(error: unknown): never {
   throw new Outage('sandbox', `The container does not start: ${messageOf(error)}`);
@@ -25,12 +32,14 @@ function notStarted(error: unknown): never {
 
 /** One worker's sandboxes on one Docker or Podman engine. */
 export class DockerBackend implements Backend {
+  readonly check?: Backend['check'];
   readonly #host: DockerHost;
   readonly #storeId: string;
   readonly #images: ImageLibrary;
   readonly #watchdog: StorageWatchdog;
 
   private constructor(host: DockerHost, store: Store, storeId: string) {
+    this.check = host.has_bridge ? undefined : refuseNetwork;
     this.#host = host;
     this.#storeId = storeId;
     this.#images = new ImageLibrary(host, store);
@@ -44,12 +53,7 @@ export class DockerBackend implements Backend {
   }
 
   async open(task: Task, settings: SandboxSettings): Promise<Sandbox> {
-    if (hasNetwork(task, settings) && !this.#host.has_bridge) {
-      throw new FatalError(
-        `The task ${task.name} asks for the internet, and this Docker engine has no "bridge" network. ` +
-          'Use an engine that has one, or set sandbox.network to none.',
-      );
-    }
+    this.check?.(task, settings);
     const { compose } = task.environment;
     const opening = compose ? this.#openProject(task, compose, settings) : this.#openContainer(task, settings);
     const sandbox = await opening.catch((error: Error) => {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import dockerignore from '@balena/dockerignore';
-import Docker from 'dockerode';
+import type Docker from 'dockerode';
 import { ignoring, messageOf } from '../errors.ts';
 import { archive } from '../tasks/archive.ts';
 import { answer } from './docker-host.ts';
@@ -92,7 +92,8 @@ export async function follow(progress: NodeJS.ReadableStream): Promise<void> {
 
 /** BuildKit's log is protobuf. dockerode reads that, but leaves what the steps printed in base64. */
 async function decodeTrace(lines: string[]): Promise<string> {
-  const { followProgress } = Docker.prototype as unknown as Docker['modem'];
+  // Imported here, because `tmax plan` loads this file for the base image's name.
+  const { followProgress } = (await import('dockerode')).default.prototype as unknown as Docker['modem'];
   const events = await new Promise<{ stream?: string }[]>((resolve) =>
     followProgress(Readable.from(lines), (_, all) => resolve(all ?? [])),
   );

@@ -1,6 +1,6 @@
 import type { Readable, Writable } from 'node:stream';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
-import type { Env, Task } from '../tasks/task.ts';
+import type { Env, Task, TaskDefinition } from '../tasks/task.ts';
 import type { Concealer } from '../tasks/variables.ts';
 
 export interface ProcessOptions {
@@ -41,8 +41,16 @@ export interface Sandbox {
   close(): Promise<void>;
 }
 
+/** What a task's files say, with no need for its folder. */
+export type NamedDefinition = TaskDefinition & Pick<Task, 'name'>;
+
+export const hasNetwork = ({ environment }: TaskDefinition, settings: SandboxSettings): boolean =>
+  environment.network && settings.network === 'task';
+
 /** One worker's way to make sandboxes. It rejects with a `FatalError` for a task that it can never run. */
 export interface Backend {
+  /** Throws that error for all that shows without the task's image. Absent if it would never throw. */
+  readonly check?: (task: NamedDefinition, settings: SandboxSettings) => void;
   open(task: Task, settings: SandboxSettings): Promise<Sandbox>;
 }
 

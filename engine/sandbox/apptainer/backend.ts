@@ -5,7 +5,7 @@ import { run } from '../../hosts/commands.ts';
 import { exists, type Store } from '../../store/store.ts';
 import { isRootUser } from '../accounts.ts';
 import { ImageMemo } from '../image-memo.ts';
-import type { Backend } from '../sandbox.ts';
+import { type Backend, hasNetwork } from '../sandbox.ts';
 import { type Host, inspectHost, needsUsers } from './host.ts';
 import { type Image, Images } from './images.ts';
 import { ApptainerSandbox } from './sandbox.ts';
@@ -18,34 +18,42 @@ export async function connectApptainerBackend(store: Store): Promise<Backend> {
   await reap(host);
   const images = new Images(host, store);
   const memo = new ImageMemo<Image>();
-  const hasNetwork = await access(TUNNEL, constants.R_OK | constants.W_OK).then(
+  const hasTunnel = await access(TUNNEL, constants.R_OK | constants.W_OK).then(
     () => true,
     () => false,
   );
 
+  const refuseOthers = (name: string, users: (string | undefined)[]) => {
+    const user = users.find((user = '') => !isRootUser(user));
+    if (user && !host.hasUsers) throw needsUsers(`The task ${name} runs as "${user}"`);
+  };
+  const check: Backend['check'] = (task, settings) => {
+    const { name, environment, steps } = task;
+    if (environment.compose)
+      throw new FatalError(`The task ${name} uses Compose, which Apptainer cannot run. Use docker or podman.`);
+    if (hasNetwork(task, settings) && !hasTunnel) {
+      throw new FatalError(
+        `The task ${name} asks for the internet, and a private network needs ${TUNNEL}, which you cannot open. ` +
+          'Ask an administrator, or set sandbox.network to none.',
+      );
+    }
+    refuseOthers(
+      name,
+      steps.flatMap(({ agent, verifier }) => [agent.user, verifier.user]),
+    );
+  };
+
   return {
+    check,
     async open(task, settings) {
       const { name, environment } = task;
-      const refuseOthers = (...users: (string | undefined)[]) => {
-        const user = users.find((user = '') => !isRootUser(user));
-        if (user && !host.hasUsers) throw needsUsers(`The task ${name} runs as "${user}"`);
-      };
-      const network = environment.network && settings.network === 'task';
-      if (environment.compose)
-        throw new FatalError(`The task ${name} uses Compose, which Apptainer cannot run. Use docker or podman.`);
-      if (network && !hasNetwork) {
-        throw new FatalError(
-          `The task ${name} asks for the internet, and a private network needs ${TUNNEL}, which you cannot open. ` +
-            'Ask an administrator, or set sandbox.network to none.',
-        );
-      }
-      refuseOthers(...task.steps.flatMap(({ agent, verifier }) => [agent.user, verifier.user]));
+      check(task, settings);
       const image = await memo.get(task, settings, (timeout) => images.prepare(task, settings, timeout));
-      refuseOthers(image.config.User);
+      refuseOthers(name, [image.config.User]);
       return ApptainerSandbox.start(host, {
         name: `tmax-${process.pid}-${randomUUID()}`,
         image,
-        network,
+        network: hasNetwork(task, settings),
         workdir: environment.workdir,
         env: environment.env,
         memory_mb: environment.memory_mb ?? settings.memory_mb,

@@ -1,7 +1,8 @@
+import type { SandboxSettings } from '../../../schemas/sandbox.ts';
 import { FatalError } from '../../errors.ts';
 import type { Store } from '../../store/store.ts';
 import { ImageMemo } from '../image-memo.ts';
-import type { Backend } from '../sandbox.ts';
+import { type Backend, hasNetwork, type NamedDefinition } from '../sandbox.ts';
 import { DaytonaSandbox } from './sandbox.ts';
 import { loadSdk } from './service.ts';
 import { ensureSnapshot } from './snapshots.ts';
@@ -19,17 +20,10 @@ export async function connectDaytonaBackend(store: Store): Promise<Backend> {
   const memo = new ImageMemo<string>();
 
   return {
+    check,
     async open(task, settings) {
+      check(task, settings);
       const { name, environment } = task;
-      const refuse = (feature: string) =>
-        new FatalError(`The task ${name} ${feature}, which Daytona cannot provide. Use another backend.`);
-      if (environment.compose) throw refuse('uses Compose');
-      // Daytona's daemon in the sandbox runs commands as root, and the agent's user can connect to it.
-      if (task.steps.some(({ verifier }) => verifier.sealed && !verifier.environment))
-        throw refuse("needs a verifier that is out of the agent's reach (sealed_verifier)");
-      if ('context' in environment.image && settings.build_network === 'none')
-        throw refuse('needs a build with no network (sandbox.build_network)');
-
       const resources = {
         cpu: Math.ceil(environment.cpus ?? 1),
         memory: gigabytes(environment.memory_mb ?? settings.memory_mb),
@@ -39,11 +33,22 @@ export async function connectDaytonaBackend(store: Store): Promise<Backend> {
       return DaytonaSandbox.start(daytona, {
         task: name,
         snapshot: await memo.get(task, settings, prepare, resources),
-        network: environment.network && settings.network === 'task',
+        network: hasNetwork(task, settings),
         labels,
         workdir: environment.workdir,
         env: environment.env,
       });
     },
   };
+}
+
+function check({ name, environment, steps }: NamedDefinition, settings: SandboxSettings): void {
+  const refuse = (feature: string) =>
+    new FatalError(`The task ${name} ${feature}, which Daytona cannot provide. Use another backend.`);
+  if (environment.compose) throw refuse('uses Compose');
+  // Daytona's daemon in the sandbox runs commands as root, and the agent's user can connect to it.
+  if (steps.some(({ verifier }) => verifier.sealed && !verifier.environment))
+    throw refuse("needs a verifier that is out of the agent's reach (sealed_verifier)");
+  if ('context' in environment.image && settings.build_network === 'none')
+    throw refuse('needs a build with no network (sandbox.build_network)');
 }
