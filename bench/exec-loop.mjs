@@ -1,26 +1,9 @@
-import { PassThrough } from 'node:stream';
-import { text } from 'node:stream/consumers';
 import { SUBMIT } from '../test/support/model-server.mjs';
+import { withContainer } from './engine.mjs';
 
-/** The peer: a plain loop with one API exec per command. No workflow engine, no store, and the same container settings. */
-export async function execLoopEpisode({ docker, image, model, instruction, test }) {
-  const container = await docker.createContainer({
-    Image: image,
-    Cmd: ['sleep', 'infinity'],
-    NetworkDisabled: true,
-    HostConfig: { NetworkMode: 'none', LogConfig: { Type: 'none' } },
-  });
-  const exec = async (command) => {
-    const process = await container.exec({ Cmd: ['bash', '-c', command], AttachStdout: true, AttachStderr: true });
-    const stream = await process.start({});
-    const output = new PassThrough();
-    docker.modem.demuxStream(stream, output, output);
-    stream.on('end', () => output.end());
-    return { output: await text(output), exitCode: (await process.inspect()).ExitCode };
-  };
-
-  try {
-    await container.start();
+/** A peer: a plain loop with one API exec per command, and no workflow engine or store. It gives the reward. */
+export const execLoopEpisode = (model, { instruction, test, user }) =>
+  withContainer(async (exec) => {
     const messages = [{ role: 'user', content: instruction }];
     for (let command; command !== SUBMIT; ) {
       const response = await fetch(`${model.base_url}/chat/completions`, {
@@ -30,11 +13,8 @@ export async function execLoopEpisode({ docker, image, model, instruction, test 
       const { message } = (await response.json()).choices[0];
       const [call] = message.tool_calls;
       command = JSON.parse(call.function.arguments).command;
-      const { output, exitCode } = await exec(command);
+      const { output, exitCode } = await exec(command, user);
       messages.push(message, { role: 'tool', tool_call_id: call.id, content: `${output}\n(exit_code=${exitCode})` });
     }
     return Number((await exec(`mkdir -p /logs/verifier; ${test}; cat /logs/verifier/reward.txt`)).output);
-  } finally {
-    await container.remove({ force: true });
-  }
-}
+  });

@@ -1,9 +1,9 @@
 // `npm run bench -- NAME [options]`. Run it on an otherwise idle machine.
-const BENCHMARKS = { rollouts: './rollouts.mjs', replay: './replay.mjs' };
+const BENCHMARKS = ['rollouts', 'command', 'paced', 'generate', 'startup', 'replay'];
 
 const [name] = process.argv.splice(2, 1);
-if (!Object.hasOwn(BENCHMARKS, name)) {
-  console.error(`Name a benchmark: ${Object.keys(BENCHMARKS).join(', ')}`);
+if (!BENCHMARKS.includes(name)) {
+  console.error(`Name a benchmark: ${BENCHMARKS.join(', ')}`);
   process.exit(2);
 }
-await import(BENCHMARKS[name]);
+await import(`./${name}.mjs`);

@@ -1,92 +1,71 @@
-// Episodes per second through the whole product, beside a plain loop on the same engine, model server and commands.
+// Episodes per second through the whole product, beside its peers on the same engine, model server and commands.
 import assert from 'node:assert';
-import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
-import { cpus, tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
-import { parseArgs } from 'node:util';
-import { execa } from 'execa';
-import { table } from '../dist/cli/output.js';
 import { mapLimit } from '../dist/engine/async.js';
-import { mean, range } from '../dist/engine/collections.js';
-import { baseImageName } from '../dist/engine/hosts/base-image.js';
-import { connectDocker } from '../dist/engine/hosts/docker-engine.js';
-import { setUp } from '../dist/engine/hosts/setup.js';
+import { range } from '../dist/engine/collections.js';
 import { commands, modelServer } from '../test/support/model-server.mjs';
+import { image, withContainer } from './engine.mjs';
 import { execLoopEpisode } from './exec-loop.mjs';
+import { harborJob, harborVersion } from './harbor.mjs';
+import { judge, readOptions, runRecipe, secondsOf, sideBySide, solving, taskFiles } from './support.mjs';
 
-const TARGET = 2.5;
-const number = (fallback) => ({ type: 'string', default: String(fallback) });
-const { values } = parseArgs({ options: { episodes: number(96), concurrency: number(8), rounds: number(3) } });
-const [episodes, concurrency, rounds] = [values.episodes, values.concurrency, values.rounds].map(Number);
+const options = readOptions({
+  peers: ['exec', 'empty', 'harbor'],
+  episodes: 128,
+  // The exec loop and Harbor take several times as long over each.
+  'slow-episodes': 24,
+  concurrency: [4, 8, 16],
+  // Harbor waits 10 s for each container to stop. Docker's address pool has room for about 30 of its networks.
+  'harbor-concurrency': [12, 24],
+  rounds: 3,
+  user: 'agent',
+});
+const { peers, episodes, 'slow-episodes': slowEpisodes, concurrency, user } = options;
 
 // With the submit, 30 commands. A third of them start a program.
 const script = range(29).map((step) => [`echo ${step} >>/app/log`, 'wc -l /app/log', 'cd /app && pwd'][step % 3]);
-const instruction = 'Write ten lines to /app/log.';
 const test = '[[ $(wc -l </app/log) == 10 ]]; echo $((! $?)) >/logs/verifier/reward.txt';
-
-await setUp({ learner: false }, () => {});
-const [docker, image] = [await connectDocker(), await baseImageName()];
+const task = { image, user, instruction: 'Write ten lines to /app/log.', test };
 const { model, close } = await modelServer(commands(...script), { record: false });
-const folder = await mkdtemp(join(tmpdir(), 'tmax-bench-'));
-await mkdir(join(folder, 'task', 'tests'), { recursive: true });
-const files = {
-  'task/task.toml': `[environment]\ndocker_image = "${image}"\nallow_internet = false`,
-  'task/instruction.md': instruction,
-  'task/tests/test.sh': `#!/bin/bash\n${test}`,
-  'recipe.yaml': JSON.stringify({
-    name: 'bench',
-    sandbox: { concurrency },
-    models: { model },
-    stages: {
-      tasks: { uses: 'import', from: 'task' },
-      solved: { uses: 'solve', tasks: 'tasks', model: 'model', attempts: episodes },
-    },
-  }),
-};
-for (const [path, content] of Object.entries(files)) await writeFile(join(folder, path), content);
 
-const contenders = {
-  /** The whole command, from a new store, with the start and the stop of Temporal. */
-  async 'tmax run'(round) {
-    const env = { TMAX_HOME: join(folder, `store-${round}`), TEMPORAL_ADDRESS: undefined };
-    const { stdout } = await execa('node', [resolve('dist/cli/main.js'), 'run', 'recipe.yaml', '--json'], {
-      cwd: folder,
-      env,
-    });
-    const { metrics } = JSON.parse(stdout).stages.solved;
-    assert.equal(metrics.episodes, episodes);
-    return metrics.mean_reward;
-  },
-  'exec loop': async () =>
-    mean(
-      await mapLimit(range(episodes), concurrency, () => execLoopEpisode({ docker, image, model, instruction, test })),
-    ),
+const product = (network) => async (atOnce) => {
+  const recipe = solving(model, atOnce, { attempts: episodes });
+  const { stages, seconds } = await runRecipe(recipe, taskFiles('tasks/task', { ...task, network }));
+  assert.deepEqual([stages.solved.metrics.episodes, stages.solved.metrics.mean_reward], [episodes, 1]);
+  return episodes / seconds;
 };
+const repeated = (count, action) => async (atOnce) =>
+  count / (await secondsOf(() => mapLimit(range(count), atOnce, action)));
 
-const rates = { 'tmax run': [], 'exec loop': [] };
-try {
-  for (const round of range(rounds)) {
-    for (const [name, run] of Object.entries(contenders)) {
-      const started = performance.now();
-      assert.equal(await run(round), 1, `${name} must earn the full reward`);
-      rates[name].push(episodes / ((performance.now() - started) / 1000));
-      console.error(`round ${round + 1}, ${name}: ${rates[name].at(-1).toFixed(2)} episodes per second`);
-    }
-  }
-} finally {
-  close();
-  await rm(folder, { recursive: true });
+async function harbor(atOnce) {
+  const { rewards, seconds } = await harborJob(model, { ...task, network: true }, slowEpisodes, atOnce);
+  assert.deepEqual(rewards, Array(slowEpisodes).fill(1));
+  return slowEpisodes / seconds;
 }
 
-const median = (list) => mean(list.toSorted((a, b) => a - b).slice((list.length - 1) >> 1, (list.length >> 1) + 1));
-const rows = Object.entries(rates).map(([name, list]) => [
-  name,
-  ...[median(list), Math.min(...list), Math.max(...list)].map((rate) => rate.toFixed(2)),
-]);
-const speedUp = median(rates['tmax run']) / median(rates['exec loop']);
-console.log(
-  `${episodes} episodes of 30 commands, ${concurrency} at once, ${rounds} rounds, ${cpus().length} cores of ${cpus()[0].model}`,
-);
-console.log(table([['episodes per second', 'median', 'least', 'most'], ...rows], 1));
-console.log(`tmax is ${speedUp.toFixed(2)} times as fast; the target is ${TARGET}`);
-process.exitCode = speedUp >= TARGET ? 0 : 1;
+// Harbor cuts off a network with a sidecar from a registry, so both sides of that line have one.
+const LINES = {
+  exec: { ours: 'tmax run', theirs: 'one exec per command', least: 3 },
+  empty: { ours: 'tmax run', theirs: 'empty containers', least: 0.5 },
+  harbor: { ours: 'tmax run, with a network', theirs: 'Harbor, with a network', least: 10 },
+};
+const CONTENDERS = {
+  'tmax run': { concurrency, run: product(false) },
+  'one exec per command': {
+    concurrency,
+    run: repeated(slowEpisodes, async () => assert.equal(await execLoopEpisode(model, task), 1)),
+  },
+  'empty containers': { concurrency, run: repeated(episodes, () => withContainer(() => {})) },
+  'tmax run, with a network': { concurrency, run: product(true) },
+  'Harbor, with a network': { concurrency: options['harbor-concurrency'], run: harbor },
+};
+
+try {
+  const lines = peers.map((peer) => LINES[peer] ?? assert.fail(`The peers are ${Object.keys(LINES).join(', ')}.`));
+  if (peers.includes('harbor')) console.log(`Harbor ${await harborVersion()}`);
+  const chosen = lines.flatMap(({ ours, theirs }) => [ours, theirs]).map((name) => [name, CONTENDERS[name]]);
+  const rates = await sideBySide('episodes per second', Object.fromEntries(chosen), options.rounds);
+  for (const { ours, theirs, least } of lines)
+    judge(`Times the rate of ${theirs}`, rates[ours] / rates[theirs], { least });
+} finally {
+  close();
+}
