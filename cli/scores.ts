@@ -27,7 +27,7 @@ export function formatMetrics({ uses, metrics }: Pick<StageResult, 'uses' | 'met
   if (uses === 'solve') return formatScores([{ metrics: metrics as Metrics }], false);
   if (uses === 'evaluate') return formatScores(rowsOf(metrics as Scores), true);
   return Object.entries(metrics)
-    .map(([name, value]) => `${name.replaceAll('_', ' ')} ${decimal(value)}`)
+    .map(([name, value]) => `${name.replaceAll('_', ' ')} ${typeof value === 'number' ? decimal(value) : value}`)
     .join(', ');
 }
 

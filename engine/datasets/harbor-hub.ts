@@ -64,6 +64,20 @@ export function hubTasks(reference: string): Promise<HubTask[]> {
   );
 }
 
+/** The same dataset by its digest, which no later push can move. */
+export function pinnedReference(reference: string): Promise<string> {
+  return lookUp(
+    ['harbor-hub-digest', hubUrl(), reference],
+    `the Harbor hub cannot be asked about ${reference}`,
+    async () => {
+      const query = { select: 'content_hash', id: `eq.${await versionId(reference)}` };
+      const [version] = await rows<{ content_hash: string }>('dataset_version', query);
+      if (!version) throw new UsageError(`the Harbor hub has no digest for ${reference}`);
+      return `${reference.split('@')[0]}@sha256:${version.content_hash}`;
+    },
+  );
+}
+
 async function versionId(reference: string): Promise<string> {
   const [org, name, ref = 'latest'] = reference.split(/[/@]/);
   const owner = 'package:package_id!inner(name,type,org:org_id!inner(name))';

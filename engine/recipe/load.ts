@@ -77,6 +77,10 @@ export async function loadRecipe({ recipe: reference, set = [] }: RecipeRequest)
   const ordered = inOrder(stages, findings);
   if (recipe.budget_usd !== undefined) requirePrices(recipe.models, ordered, findings);
   findings.throwIfAny();
+  if (ordered.some(({ uses }) => uses === 'publish')) {
+    await (await import('../publishing/provenance.ts')).addProvenance(ordered, { recipe, variants, findings });
+    findings.throwIfAny();
+  }
   return {
     name: recipe.name,
     budget_usd: recipe.budget_usd,

@@ -80,6 +80,10 @@ export class Scope {
     return this.#findings.isFaulty(['stages', this.#name]);
   }
 
+  gives(stage: string): Product | undefined {
+    return lookup(PRODUCTS, lookup(this.#recipe.stages, stage)?.uses ?? '');
+  }
+
   /** A `solve` stage, and the stage whose tasks it plays. */
   solved(key: string | KeyPath, name: string): Promise<{ episodes: string; tasks: string }> {
     return this.resolve(key, () => {
@@ -129,15 +133,14 @@ export class Scope {
 
   #need(name: string, product: Product, alsoAccepted: string[] = []): string {
     const { stages } = this.#recipe;
-    const gives = (stage: string) => lookup(PRODUCTS, lookup(stages, stage)?.uses ?? '');
-    const accepted = [...alsoAccepted, ...Object.keys(stages).filter((stage) => gives(stage) === product)];
+    const accepted = [...alsoAccepted, ...Object.keys(stages).filter((stage) => this.gives(stage) === product)];
     if (!lookup(stages, name)) {
       const wanted = product === 'weights' ? 'a model or a stage' : 'a stage';
       throw new UsageError(`"${name}" is not ${wanted} that gives ${product}; ${suggest(name, accepted)}`);
     }
     // A stage of an unknown kind has a fault of its own.
-    if ((gives(name) ?? product) !== product) {
-      throw new UsageError(`"${name}" gives ${gives(name)}, not ${product}; ${suggest(name, accepted)}`);
+    if ((this.gives(name) ?? product) !== product) {
+      throw new UsageError(`"${name}" gives ${this.gives(name)}, not ${product}; ${suggest(name, accepted)}`);
     }
     this.needs.add(name);
     return name;

@@ -5,6 +5,7 @@ import { evaluate } from './evaluate.ts';
 import { filter } from './filter.ts';
 import { generate } from './generate.ts';
 import { importTasks } from './import.ts';
+import { publish } from './publish.ts';
 import { rl } from './rl.ts';
 import { sft } from './sft.ts';
 import { solve } from './solve.ts';
@@ -20,4 +21,5 @@ export const stageKinds: Record<Uses, StageKind> = {
   sft,
   rl,
   evaluate,
+  publish,
 };

@@ -15,8 +15,8 @@ export const FEW_TASKS = 500;
 
 export const taskRef = (digest: string): Ref => itemRef('tasks', digest);
 
-/** A task's name as that of a folder: one that is not hidden, and cannot be taken for a manifest. */
-export const folderName = (name: string): string => encodeURIComponent(name).replace(/^\.|\.(?=json$)/g, '%2E');
+/** A task's name as that of a folder: one that is not hidden, and cannot be taken for a stage's own file. */
+export const folderName = (name: string): string => encodeURIComponent(name).replace(/^\.|\.(?=(json|csv)$)/g, '%2E');
 
 /** Stores a task in a folder, and returns its digest. */
 export async function saveTask(store: Store, files: TaskFile[]): Promise<string> {

@@ -5,6 +5,7 @@ import { EvaluateStage } from './evaluate.ts';
 import { FilterStage } from './filter.ts';
 import { GenerateStage } from './generate.ts';
 import { ImportStage } from './import.ts';
+import { PublishStage } from './publish.ts';
 import { RlStage } from './rl.ts';
 import { SftStage } from './sft.ts';
 import { SolveStage } from './solve.ts';
@@ -19,13 +20,14 @@ export const stageSchemas = {
   sft: SftStage,
   rl: RlStage,
   evaluate: EvaluateStage,
+  publish: PublishStage,
 };
 
 export type Uses = keyof typeof stageSchemas;
 export type StageSettings<U extends Uses = Uses> = Static<(typeof stageSchemas)[U]>;
 export type Precision = StageSettings<'sft'>['precision'];
 
-export type Product = 'tasks' | 'episodes' | 'weights' | 'scores' | 'analysis';
+export type Product = 'tasks' | 'episodes' | 'weights' | 'scores' | 'analysis' | 'publication';
 
 export const PRODUCTS: Record<Uses, Product> = {
   generate: 'tasks',
@@ -37,4 +39,5 @@ export const PRODUCTS: Record<Uses, Product> = {
   sft: 'weights',
   rl: 'weights',
   evaluate: 'scores',
+  publish: 'publication',
 };
