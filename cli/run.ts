@@ -1,4 +1,4 @@
-import { learnerPython } from '../engine/hosts/python.ts';
+import { pythonFor } from '../engine/hosts/python.ts';
 import { apiKey } from '../engine/models/api-key.ts';
 import type { Experiment, RecipeRequest, ResolvedStage } from '../engine/recipe/load.ts';
 import { displayPath } from '../engine/recipe/yaml-file.ts';
@@ -7,10 +7,12 @@ import { beginRun, runResult } from '../engine/runs/run.ts';
 import type { Store } from '../engine/store/store.ts';
 import { plain, print, printJson } from './output.ts';
 import { loadAndPlan, type RecipeOptions } from './plan.ts';
+import { requeueOnWarning } from './requeue.ts';
 import { formatMetrics, formatSweeps } from './scores.ts';
 import { startLocalServer } from './temporal-server.ts';
 
 export async function runCommand(recipe: string, options: RecipeOptions): Promise<void> {
+  requeueOnWarning();
   const { store, experiment, stages } = await loadAndPlan(recipe, options);
   const reused = Object.fromEntries(
     stages.flatMap((stage) => (stage.action === 'reuse' ? [[stage.name, stage.end]] : [])),
@@ -32,9 +34,11 @@ export async function runCommand(recipe: string, options: RecipeOptions): Promis
 
 /** A missing key or tool stops a local run now, and not when the stage that needs it comes up. */
 async function checkHost(stages: ResolvedStage[]): Promise<void> {
-  for (const model of stages.flatMap(({ models }) => models)) {
-    if (model.provider === 'openai') apiKey(model);
-    else await learnerPython();
+  for (const { models, gpus } of stages) {
+    for (const model of models) {
+      if (model.provider === 'openai') apiKey(model);
+      else await pythonFor(gpus);
+    }
   }
 }
 
