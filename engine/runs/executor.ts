@@ -5,7 +5,7 @@ import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { sum } from '../collections.ts';
 import type { Experiment } from '../recipe/load.ts';
 import { backends } from '../sandbox/backends.ts';
-import type { OpenSandbox } from '../sandbox/sandbox.ts';
+import type { SandboxOpener } from '../sandbox/supported.ts';
 import type { Work } from '../stages/stage.ts';
 import type { Ref, Store } from '../store/store.ts';
 import { EventLog, type StageEvent } from './events.ts';
@@ -119,7 +119,7 @@ export class Executor {
     return end;
   }
 
-  async #openRun(run: RunRef): Promise<{ experiment: Experiment; openSandbox: OpenSandbox }> {
+  async #openRun(run: RunRef): Promise<{ experiment: Experiment; openSandbox: SandboxOpener }> {
     const experiment = await readExperiment(this.#store, run);
     const { sandbox } = experiment;
     return {

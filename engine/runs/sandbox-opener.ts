@@ -4,13 +4,14 @@ import { MAX_SECONDS } from '../../schemas/fields.ts';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { within } from '../async.ts';
 import type { Backend, OpenSandbox, Sandbox } from '../sandbox/sandbox.ts';
+import { type SandboxOpener, withCheck } from '../sandbox/supported.ts';
 import type { Task } from '../tasks/task.ts';
 import { allowedVariables, concealer, expand } from '../tasks/variables.ts';
 
 const START_GRACE_S = 3;
 
 /** A run's way to open sandboxes: at most `concurrency` at once over all its stages, with the variables that it allows. */
-export function sandboxOpener(settings: SandboxSettings, backend: () => Promise<Backend>): OpenSandbox {
+export function sandboxOpener(settings: SandboxSettings, backend: () => Promise<Backend>): SandboxOpener {
   const slots = pLimit(settings.concurrency);
   const allowed = allowedVariables(settings);
   const conceal = concealer(allowed);
@@ -39,8 +40,9 @@ export function sandboxOpener(settings: SandboxSettings, backend: () => Promise<
       slots(holdSlot).catch(reject);
     });
 
-  return (task, signal, { companion } = {}) =>
+  const openSandbox: OpenSandbox = (task, signal, { companion } = {}) =>
     unlessCancelled(companion ? open(task) : openInSlot(task, signal), signal);
+  return withCheck(openSandbox, backend, settings);
 }
 
 /** A start gets a moment to finish and be removed. A build takes longer, and others may share it, so it is left to run. */

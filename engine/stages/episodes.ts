@@ -111,6 +111,7 @@ export class EpisodeSet {
     // Two suites can share a task and their settings, and then they share its episodes.
     const items = [...new Map(this.#items().map((item) => [item.ref, item])).values()];
     const common = { unit: 'episodes', items: items.map(({ ref }) => ref) };
+    const tasks = this.#suites.flatMap((suite) => suite.tasks);
     const playAll = async (indexes: number[], setUps: Map<Suite, SetUp>, work: WorkContext) => {
       await mapLimit(indexes, this.#context.sandbox.concurrency, (index) => {
         const item = items[index] as Item;
@@ -123,6 +124,7 @@ export class EpisodeSet {
         ...common,
         resource: 'gpus',
         perform: async (indexes, work) => {
+          await work.openSandbox.check(this.#context.store, tasks);
           const { ModelServers } = await import('../serving/model-servers.ts');
           const folder = await locateWeights(source, this.#context).folder(work.signal);
           const context_tokens = contextTokens(this.#suites.map(({ solver }) => solver));
@@ -141,7 +143,10 @@ export class EpisodeSet {
     return {
       ...common,
       resource: 'containers',
-      perform: async (indexes, work) => playAll(indexes, await setUps(), work),
+      perform: async (indexes, work) => {
+        await work.openSandbox.check(this.#context.store, tasks);
+        await playAll(indexes, await setUps(), work);
+      },
     };
   }
 

@@ -61,6 +61,7 @@ export const rl: StageKind<'rl', Rl> = {
         identity: { VERSION, digests, solver, reward, batching, sandbox: sandboxIdentity(context.sandbox) },
         solver,
         tasks: digests,
+        played: tasks,
         source: async ({ model }, timeline, work) =>
           Rollouts.resume(
             { ...batching, steps: method.steps, seed, generation, tasks },

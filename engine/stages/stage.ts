@@ -5,7 +5,7 @@ import type { Resource } from '../../temporal.config.ts';
 import type { Lost, Outcome } from '../agent/outcome.ts';
 import type { Scope } from '../recipe/scope.ts';
 import type { StageEvent } from '../runs/events.ts';
-import type { OpenSandbox } from '../sandbox/sandbox.ts';
+import type { SandboxOpener } from '../sandbox/supported.ts';
 import type { Ref, Store } from '../store/store.ts';
 import type { TaskRef } from '../tasks/task.ts';
 
@@ -59,7 +59,7 @@ export interface Work {
 export interface WorkContext {
   signal: AbortSignal;
   /** Waits for a free slot under `sandbox.concurrency`. */
-  openSandbox: OpenSandbox;
+  openSandbox: SandboxOpener;
   emit(event: StageEvent): void;
   /** `task` groups an episode with the others of its task, so that one bad task is not taken for an outage. */
   recordLost(item: Ref, lost: Lost, task?: string): Promise<void>;

@@ -16,10 +16,11 @@ export function trainingJob(training: Training, method: Method, context: StageCo
   const { identity, objective, steps, collapse, max_logprob_mismatch } = method;
   const start = locateWeights(training.model, context);
   const isContinuable = steps !== undefined && isOpenEnded(optimizer);
+  const validation = validationIdentity(training, context);
   const lineage = keyOf({
     ...{ VERSION, seed, generation, identity, objective, optimizer },
     start: start.id,
-    validation: validationIdentity(training, context),
+    validation,
     steps: isContinuable ? undefined : steps,
   });
   const result = keyOf({ lineage, steps, collapse, max_logprob_mismatch });
@@ -30,8 +31,16 @@ export function trainingJob(training: Training, method: Method, context: StageCo
         resource: 'gpus',
         unit: 'model',
         items: [resultRef(result)],
-        perform: async (_, work) =>
-          (await import('./course.ts')).train(training, method, { result, lineage, isContinuable }, context, work),
+        async perform(_, work) {
+          await work.openSandbox.check(store, [...(method.played ?? []), ...(validation?.tasks ?? [])]);
+          await (await import('./course.ts')).train(
+            training,
+            method,
+            { result, lineage, isContinuable },
+            context,
+            work,
+          );
+        },
       },
     ],
     finish: () => gatherResult(store, result, [...new Set([...start.trained_on, ...method.tasks])], method.summarize),
@@ -39,7 +48,7 @@ export function trainingJob(training: Training, method: Method, context: StageCo
 }
 
 /** It decides which checkpoints are kept, so another one cannot be applied to a finished run. */
-function validationIdentity({ validation }: Training, { input, sandbox }: StageContext): object | undefined {
+function validationIdentity({ validation }: Training, { input, sandbox }: StageContext) {
   if (!validation) return undefined;
   const tasks = input(validation.tasks).tasks ?? [];
   if (tasks.length === 0) throw new FatalError('There are no tasks to validate on.');

@@ -6,6 +6,7 @@ import type { WeightsSource } from '../models/source.ts';
 import type { Scope } from '../recipe/scope.ts';
 import type { ModelServers } from '../serving/model-servers.ts';
 import type { WorkContext } from '../stages/stage.ts';
+import type { TaskRef } from '../tasks/task.ts';
 import type { StepMetrics } from './history.ts';
 import type { Loss, TrainingSequence } from './protocol.ts';
 import type { Timeline } from './timeline.ts';
@@ -32,6 +33,8 @@ export interface Method {
   max_logprob_mismatch?: number;
   /** The digests of the tasks that it may train on. */
   tasks: string[];
+  /** The tasks that `solver` plays. */
+  played?: TaskRef[];
   /** What can be done, or can fail, before any GPU is taken. */
   prepare?(work: WorkContext): Promise<unknown>;
   source(servers: ModelServers, timeline: Timeline, work: WorkContext): Promise<BatchSource>;

@@ -65,6 +65,16 @@ test('a build that fails is lost with its reason, and a bad key fails the run', 
   expect([exitCode, stdout]).toEqual([1, expect.stringContaining('Daytona refuses DAYTONA_API_KEY')]);
 });
 
+test('every task that it cannot run is named before any sandbox starts', async () => {
+  const before = server.created.length;
+  const sealed = task('y', { toml: '[metadata]\nsealed_verifier = true\n[agent]\nuser = "agent"' });
+  const composed = task('z', { files: { 'environment/docker-compose.yaml': 'services: { main: {} }' } });
+  const folder = await solvedBy('nop', { ...task('a'), ...task('b'), ...sealed, ...composed });
+  const { exitCode, stdout } = await folder.tmax('run', 'recipe.yaml');
+  expect(stdout).toMatch(/task y needs a verifier.*task z uses Compose/s);
+  expect([exitCode, server.created.length]).toEqual([1, before]);
+});
+
 test('input of any size arrives whole, through a rate limit', async () => {
   const run = await open();
   const sent = randomBytes(2_000_000);

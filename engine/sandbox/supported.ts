@@ -1,0 +1,54 @@
+import { setImmediate } from 'node:timers/promises';
+import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import { FatalError } from '../errors.ts';
+import type { Store } from '../store/store.ts';
+import { defineTask } from '../tasks/define.ts';
+import { taskReader } from '../tasks/library.ts';
+import type { TaskRef } from '../tasks/task.ts';
+import type { Backend, OpenSandbox } from './sandbox.ts';
+
+export type SandboxOpener = OpenSandbox & {
+  /** For a stage to call before it plays any of `tasks`. A list that has passed is not read again. */
+  check(store: Store, tasks: TaskRef[]): Promise<void>;
+};
+
+const MAX_NAMED = 20;
+
+export function withCheck(
+  open: OpenSandbox,
+  backend: () => Promise<Backend>,
+  settings: SandboxSettings,
+): SandboxOpener {
+  const checks = new WeakMap<TaskRef[], Promise<void>>();
+  const check: SandboxOpener['check'] = async (store, tasks) => {
+    if (tasks.length === 0) return;
+    const checking = checks.get(tasks) ?? backend().then((found) => requireSupported(found, settings, store, tasks));
+    checks.set(tasks, checking);
+    // The engine may only be down for now.
+    checking.catch(() => checks.delete(tasks));
+    return checking;
+  };
+  return Object.assign(open, { check });
+}
+
+/** Refuses at once, and all together, the tasks that the backend would refuse one by one as their turns came. */
+async function requireSupported({ check }: Backend, settings: SandboxSettings, store: Store, tasks: TaskRef[]) {
+  if (!check) return;
+  const read = await taskReader(store);
+  const refusals: string[] = [];
+  for (const { name, digest } of new Map(tasks.map((task) => [task.digest + task.name, task])).values()) {
+    // Reading the files is synchronous, and a worker's heartbeats must get a turn.
+    await setImmediate();
+    const task = defineTask(await read({ digest }));
+    const environments = [task.environment, ...task.steps.flatMap(({ verifier }) => verifier.environment ?? [])];
+    try {
+      for (const environment of environments) check({ ...task, name, environment }, settings);
+    } catch (error) {
+      if (!(error instanceof FatalError)) throw error;
+      refusals.push(error.message);
+    }
+  }
+  if (refusals.length === 0) return;
+  const rest = refusals.length > MAX_NAMED ? [`${refusals.length - MAX_NAMED} more tasks cannot run either.`] : [];
+  throw new FatalError([...refusals.slice(0, MAX_NAMED), ...rest].join('\n'));
+}
