@@ -1,4 +1,5 @@
 import { type Static, Type } from '@sinclair/typebox';
+import { Beaker } from './beaker.ts';
 import { Choice, Count, Seconds, Strict, Text, VariableName } from './fields.ts';
 
 /** The release whose source the flags and calls in `engine/serving` were checked against. */
@@ -35,7 +36,7 @@ const Sampler = Strict(
 
 export const Gpus = Strict(
   {
-    launcher: Choice(['local', 'docker', 'slurm', 'srun'], {
+    launcher: Choice(['local', 'docker', 'slurm', 'srun', 'beaker'], {
       default: 'local',
       description: '`slurm` submits a job for each stage; `srun` uses the allocation that tmax itself runs in.',
     }),
@@ -66,8 +67,15 @@ export const Gpus = Strict(
       { options: Words('Options for `sbatch` or `srun`, such as `--partition=gpu` and `--time=24:00:00`.') },
       { default: {}, description: 'For `launcher: slurm` and `launcher: srun`.' },
     ),
+    beaker: Type.Optional(Beaker),
   },
-  { default: {}, description: 'Where local weights are trained and sampled. A change here reruns nothing.' },
+  {
+    default: {},
+    description: 'Where local weights are trained and sampled. A change here reruns nothing.',
+    if: { required: ['launcher'], properties: { launcher: { const: 'beaker' } } },
+    // biome-ignore lint/suspicious/noThenProperty: it is JSON Schema's keyword
+    then: { required: ['beaker'] },
+  },
 );
 export type Gpus = Static<typeof Gpus>;
 

@@ -6,6 +6,7 @@ const launchers: Record<Gpus['launcher'], () => Promise<Launcher>> = {
   docker: async () => (await import('./docker.ts')).docker,
   slurm: async () => (await import('./slurm.ts')).slurm,
   srun: async () => (await import('./slurm.ts')).srun,
+  beaker: async () => (await import('./beaker.ts')).beaker,
 };
 
 export const launch: Launcher = async (request, context) =>

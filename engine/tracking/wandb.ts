@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Wandb } from '../../schemas/tracking.ts';
 import { TIMED_OUT, within } from '../async.ts';
-import { FatalError, messageOf } from '../errors.ts';
+import { AccessError, FatalError, messageOf } from '../errors.ts';
 import { curves, FLUSH_SECONDS, type TrackedRun, type Tracker } from './run.ts';
 
 /** W&B limits the rate of requests, and marks a run that is silent for minutes as crashed. */
@@ -58,7 +58,7 @@ export class WandbRun implements Tracker {
   #exitCode = 1;
 
   constructor(settings: Wandb, run: TrackedRun) {
-    if (!this.#key) throw new FatalError('tracking.wandb needs the environment variable WANDB_API_KEY on the worker.');
+    if (!this.#key) throw new AccessError('tracking.wandb needs the environment variable WANDB_API_KEY on the worker.');
     this.#settings = settings;
     this.#run = run;
     for (const metrics of run.history) this.log(metrics.step ?? 0, metrics);
