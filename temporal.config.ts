@@ -1,4 +1,4 @@
-/** One task queue per resource, so that each host polls only for the work that it can do. */
+/** One task queue per resource, so that each host polls only for the work that it can do. The names are fixed. */
 export const queues = {
   /** Workflows, and the short activities that only read and write the store. */
   workflows: 'tmax',
@@ -12,24 +12,34 @@ export type Resource = keyof typeof queues;
 /** Activities that one worker runs at once. */
 export const slots: Record<Resource, number> = { workflows: 16, containers: 512, gpus: 1 };
 
+// The rest is read when a run starts, by the `workflows` worker that opens it, and holds for that whole run.
+
 export const timeouts = {
   /** How long a silent worker keeps an activity before another worker gets it. */
-  heartbeat: '30s',
-  /** Cancellation reaches an activity in the reply to a heartbeat, so this is also how late it can be. */
-  heartbeatIntervalMs: 3_000,
+  heartbeat_s: 30,
   /** Heartbeats find dead workers; this only has to outlast the longest training stage. */
-  activity: '60d',
-} as const;
+  activity_s: 60 * 86_400,
+};
 
-export const retry = { maximumAttempts: 10, initialInterval: '1s', maximumInterval: '10s' } as const;
+/** For an activity whose worker died, or that failed in a way that nothing explains. */
+export const retry = { attempts: 10, first_wait_s: 1, longest_wait_s: 10 };
 
-export const fanOut = {
+export const outages = {
+  /** Losses on this many tasks in a row make a stage stop and probe. */
+  tasks_in_a_row: 3,
+  first_wait_s: 2,
+  longest_wait_s: 60,
+  /** With nothing left to start, an outage looks just like a few bad tasks, so it is waited for no longer than this. */
+  wait_at_end_s: 300,
+};
+
+export const fan_out = {
   /** A shard drains before it continues as new. Small shards keep the other sandboxes busy meanwhile. */
-  lanesPerShard: 32,
+  lanes_per_shard: 32,
   /** History events after which a shard continues as new. */
-  historyLimit: 8_000,
+  history_limit: 8_000,
   /** Quick items share an activity, up to this many, to spread its cost. */
-  maxBatch: 16,
+  max_batch: 16,
   /** A batch hands back the items that it has not started by then, so slow ones spread over all lanes. */
-  batchMs: 10_000,
-} as const;
+  batch_s: 10,
+};

@@ -1,19 +1,27 @@
 import { ApplicationFailure, Context } from '@temporalio/activity';
 import { sharedSignal } from '../engine/async.ts';
 import { FatalError, messageOf, UsageError } from '../engine/errors.ts';
-import { loadRecipe, type RecipeRequest } from '../engine/recipe/load.ts';
-import { Executor, type WorkRequest } from '../engine/runs/executor.ts';
-import type { RunRef, StageEnd, StageRef } from '../engine/runs/results.ts';
+import { loadRecipe } from '../engine/recipe/load.ts';
+import type { StageEvent } from '../engine/runs/events.ts';
+import type { Executor, WorkRequest } from '../engine/runs/executor.ts';
+import type { Config, Control, RunOutline, RunRef, StageEnd, StageRef } from '../engine/runs/results.ts';
 import { beginRun, keepGenerations, outline, readExperiment, runResult, withGenerations } from '../engine/runs/run.ts';
+import { RunWatcher } from '../engine/runs/status.ts';
 import type { Store } from '../engine/store/store.ts';
-import { fanOut, retry, timeouts } from '../temporal.config.ts';
+import type { ExperimentInput } from '../workflows/experiment.ts';
+
+/** Cancellation reaches an activity in the reply to a heartbeat, so this is also how late it can be. */
+export const HEARTBEAT_MS = 3_000;
+
+/** After this many tries, an error that nothing explains costs only the item that it came from. */
+const TRIES_BEFORE_LOSS = 3;
 
 /** Heartbeats while `body` runs, hands it the cancellation, and marks the failures that no retry can mend. */
 function activity<Input, Output>(body: (input: Input, signal: AbortSignal) => Promise<Output>) {
   return async (input: Input): Promise<Output> => {
     const context = Context.current();
     const signal = sharedSignal(context.cancellationSignal);
-    const heartbeats = setInterval(() => context.heartbeat(), timeouts.heartbeatIntervalMs);
+    const heartbeats = setInterval(() => context.heartbeat(), heartbeatInterval(context));
     try {
       return await body(input, signal);
     } catch (error) {
@@ -25,37 +33,52 @@ function activity<Input, Output>(body: (input: Input, signal: AbortSignal) => Pr
   };
 }
 
+const heartbeatInterval = ({ info }: Context) => Math.min(HEARTBEAT_MS, (info.heartbeatTimeoutMs || Infinity) / 4);
+
 const isFinal = (error: unknown): error is Error => error instanceof FatalError || error instanceof UsageError;
 
-export function createActivities(store: Store) {
-  const executor = new Executor(store);
+export function createActivities(store: Store, executor: Executor, config: Config) {
   return {
     /** `tmax run` has loaded the recipe already, to report its faults itself, and passes `run`. */
-    openRun: activity(async (input: Partial<RecipeRequest> & { run?: RunRef }) => {
+    openRun: activity(async (input: Partial<ExperimentInput>): Promise<RunOutline> => {
       const { recipe, set } = input;
       if (typeof recipe !== 'string')
         throw new UsageError('The input must be like {"recipe": "/path/to/recipe.yaml"}.');
       const run = input.run ?? (await beginRun(store, await withGenerations(store, await loadRecipe({ recipe, set }))));
       const experiment = await readExperiment(store, run);
       await keepGenerations(store, experiment);
-      return outline(run, experiment);
+      return outline(run, experiment, config, input);
     }),
 
     prepareStage: activity((stage: StageRef) => executor.prepare(stage)),
 
-    performWork: activity((request: WorkRequest, signal) =>
-      executor.perform(request, signal, fanOut.batchMs).catch(async (error) => {
-        const willRetry = !signal.aborted && !isFinal(error) && Context.current().info.attempt < retry.maximumAttempts;
+    performWork: activity((request: WorkRequest, signal) => {
+      const { attempt, retryPolicy } = Context.current().info;
+      return executor.perform(request, signal, attempt >= TRIES_BEFORE_LOSS).catch(async (error) => {
+        const willRetry = !signal.aborted && !isFinal(error) && attempt !== retryPolicy?.maximumAttempts;
         if (willRetry) await executor.emit(request, { event: 'retry', detail: messageOf(error) });
         throw error;
-      }),
-    ),
+      });
+    }),
 
     finishStage: activity((stage: StageRef) => executor.finish(stage)),
 
-    reportStop: activity(({ run, stage, status }: { run: RunRef; stage: string; status: StageEnd['status'] }) =>
-      executor.emit({ run, stage }, { event: 'end', status, reused: false }),
+    report: activity(({ event, ...where }: { run: RunRef; stage: string; event: StageEvent }) =>
+      executor.emit(where, event),
     ),
+
+    recordControl: activity(({ run, control }: { run: RunRef; control: Control }) => executor.control(run, control)),
+
+    /** Runs until its workflow closes. */
+    async progress(run: RunRef): Promise<void> {
+      const context = Context.current();
+      const watcher = await RunWatcher.open(store, run);
+      for (;;) {
+        await watcher.read();
+        context.heartbeat(await watcher.status());
+        await context.sleep(heartbeatInterval(context));
+      }
+    },
 
     closeRun: activity(async ({ run, ends }: { run: RunRef; ends: Record<string, StageEnd> }) => {
       const result = await runResult(store, await readExperiment(store, run), ends);

@@ -30,7 +30,9 @@ program
   .action(async (options) => (await import('../engine/hosts/setup.ts')).setUp(options, console.log));
 
 recipeCommand('run')
-  .description('run a recipe, or resume it')
+  .description('run a recipe, resume it, or attach to its open run')
+  .option('--replace', 'cancel an open run of the same name first; its finished work is kept')
+  .option('--ui', "serve Temporal's web UI during a local run")
   .action(async (recipe, options) => (await import('./run.ts')).runCommand(recipe, options));
 
 recipeCommand('plan')
@@ -57,6 +59,29 @@ program
   .option('--export <dir>', 'write the episodes as a Harbor job')
   .option('--json', 'print one JSON document')
   .action(async (dir, options) => (await import('./report.ts')).reportCommand(dir, options));
+
+const control = () => import('./control.ts');
+const liveCommand = (name: string, description: string) =>
+  program.command(name).description(description).argument('<name>', "the recipe's name");
+
+program
+  .command('status')
+  .description('show how far runs have got, and why a stage is paused')
+  .argument('[name]', "a recipe's name (default: all in the store)")
+  .option('--json', 'print one JSON document')
+  .action(async (name, options) => (await control()).statusCommand(name, options));
+
+liveCommand('pause', 'start no more work in an open run').action(async (name) => (await control()).pauseCommand(name));
+
+liveCommand('resume', 'go on after a pause').action(async (name) => (await control()).resumeCommand(name));
+
+liveCommand('concurrency', 'change how many sandboxes an open run has at once')
+  .argument('<n>')
+  .action(async (name, count) => (await control()).concurrencyCommand(name, count));
+
+liveCommand('cancel', 'stop an open run, keeping its finished work').action(async (name) =>
+  (await control()).cancelCommand(name),
+);
 
 program
   .command('worker')

@@ -1,29 +1,33 @@
 import { pythonFor } from '../engine/hosts/python.ts';
 import { apiKey } from '../engine/models/api-key.ts';
-import type { Experiment, RecipeRequest, ResolvedStage } from '../engine/recipe/load.ts';
+import type { Experiment, ResolvedStage } from '../engine/recipe/load.ts';
 import { displayPath } from '../engine/recipe/yaml-file.ts';
 import type { RunResult } from '../engine/runs/results.ts';
-import { beginRun, runResult } from '../engine/runs/run.ts';
+import { runResult } from '../engine/runs/run.ts';
 import type { Store } from '../engine/store/store.ts';
 import { plain, print, printJson } from './output.ts';
 import { loadAndPlan, type RecipeOptions } from './plan.ts';
 import { requeueOnWarning } from './requeue.ts';
 import { formatMetrics, formatSweeps } from './scores.ts';
-import { startLocalServer } from './temporal-server.ts';
+import { announceServer, serverOf, startLocalServer } from './temporal-server.ts';
 
-export async function runCommand(recipe: string, options: RecipeOptions): Promise<void> {
+export interface RunOptions extends RecipeOptions {
+  replace?: boolean;
+  ui?: boolean;
+}
+
+export async function runCommand(recipe: string, options: RunOptions): Promise<void> {
   requeueOnWarning();
   const { store, experiment, stages } = await loadAndPlan(recipe, options);
   const reused = Object.fromEntries(
     stages.flatMap((stage) => (stage.action === 'reuse' ? [[stage.name, stage.end]] : [])),
   );
   const toRun = experiment.stages.filter(({ name }) => !Object.hasOwn(reused, name));
-  const address = process.env.TEMPORAL_ADDRESS;
-  if (!address) await checkHost(toRun);
+  if (!process.env.TEMPORAL_ADDRESS) await checkHost(toRun);
 
   const result =
-    toRun.length > 0
-      ? await execute(store, experiment, { recipe }, address)
+    toRun.length > 0 || options.replace
+      ? await execute(store, experiment, recipe, options)
       : await runResult(store, experiment, reused);
   if (options.json) printJson(result);
   else print(plain(summary(result)));
@@ -43,25 +47,38 @@ async function checkHost(stages: ResolvedStage[]): Promise<void> {
 }
 
 /** With no address, on a server and workers that live as long as the command. */
-async function execute(
-  store: Store,
-  experiment: Experiment,
-  request: RecipeRequest,
-  address?: string,
-): Promise<RunResult> {
-  const [started, temporal, { follow, startOrAttach }] = await Promise.all([
-    address ? undefined : startLocalServer(),
-    import('./temporal.ts'),
+export async function execute(store: Store, experiment: Experiment, recipe: string, options: RunOptions) {
+  const address = process.env.TEMPORAL_ADDRESS || (await localRunToJoin(store, experiment.name, options));
+  const [started, { connectClient }, { startOrAttach }, { follow }, local] = await Promise.all([
+    address ? undefined : startLocalServer({ ui: options.ui }),
+    import('./connection.ts'),
+    import('./open-run.ts'),
     import('./follow.ts'),
+    address ? undefined : import('./workers.ts'),
   ]);
   await using server = started;
-  await using workers = server && (await temporal.startWorkers(server.address, store, temporal.RESOURCES));
-  const client = await temporal.connectClient(server?.address ?? address ?? '');
-  const workflow = await startOrAttach(client, store, experiment, {
-    ...request,
-    run: await beginRun(store, experiment),
-  });
-  return await follow(workflow, store, experiment, server && workers ? [server.failure, workers.running] : []);
+  if (server?.ui) console.log(`Temporal is at ${server.address}, and its UI at ${server.ui}`);
+  await using workers = server && (await local?.startWorkers(server.address, store, local.RESOURCES));
+  const client = await connectClient(server?.address ?? address ?? '');
+  const input = { recipe, is_local: !process.env.TEMPORAL_ADDRESS, replace: options.replace };
+  const workflow = await startOrAttach(client, store, experiment, input);
+  await using _ = server && (await announceServer(store, experiment.name, server));
+  return await follow(workflow, store, server && workers ? [server.failure, workers.running] : []);
+}
+
+/** Another `tmax run` of this name. Its server ends with its run, so one that replaces it needs a server of its own. */
+async function localRunToJoin(store: Store, name: string, { replace }: RunOptions): Promise<string | undefined> {
+  const address = await serverOf(store, name);
+  if (!address) return undefined;
+  const [{ connectClient }, { cancelAndWait, findOpen }] = await Promise.all([
+    import('./connection.ts'),
+    import('./open-run.ts'),
+  ]);
+  const open = await findOpen(await connectClient(address), name);
+  if (!open || !replace) return open && address;
+  console.log(`Cancelling the open run of ${name}, to replace it.`);
+  await cancelAndWait(open.handle);
+  return undefined;
 }
 
 function summary({ stages }: RunResult): string {

@@ -3,11 +3,8 @@ import { UsageError } from '../engine/errors.ts';
 import { suggest } from '../engine/recipe/faults.ts';
 import { Store } from '../engine/store/store.ts';
 import { queues, type Resource } from '../temporal.config.ts';
-import { RESOURCES, startWorkers } from './temporal.ts';
-import { isListening, startLocalServer } from './temporal-server.ts';
-
-/** Where the `temporal` command looks when it is given no address. */
-const DEFAULT_PORT = 7233;
+import { DEFAULT_ADDRESS, DEFAULT_PORT, isListening, startLocalServer } from './temporal-server.ts';
+import { RESOURCES, startWorkers } from './workers.ts';
 
 export async function workerCommand({ queue = RESOURCES }: { queue?: string[] }): Promise<void> {
   const unknown = queue.find((name) => !RESOURCES.includes(name as Resource));
@@ -18,8 +15,8 @@ export async function workerCommand({ queue = RESOURCES }: { queue?: string[] })
 
   const needsServer = !process.env.TEMPORAL_ADDRESS && !(await isListening(DEFAULT_PORT));
   await using server = needsServer ? await startLocalServer({ port: DEFAULT_PORT, ui: true }) : undefined;
-  if (server) console.log(`Started a local Temporal server. Its UI is at http://localhost:${DEFAULT_PORT + 1000}`);
-  const address = process.env.TEMPORAL_ADDRESS || `127.0.0.1:${DEFAULT_PORT}`;
+  if (server) console.log(`Started a local Temporal server. Its UI is at ${server.ui}`);
+  const address = process.env.TEMPORAL_ADDRESS || DEFAULT_ADDRESS;
   await using workers = await startWorkers(address, store, resources);
   console.log(
     `Polling ${resources.map((resource) => queues[resource]).join(', ')} at ${address}, with the store ${store.root}`,

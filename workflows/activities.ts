@@ -1,24 +1,19 @@
-import { ActivityCancellationType, isCancellation, proxyActivities } from '@temporalio/workflow';
+import { ActivityCancellationType, proxyActivities } from '@temporalio/workflow';
 import type { Activities } from '../activities/index.ts';
-import { queues, type Resource, retry, timeouts } from '../temporal.config.ts';
+import type { Tuning } from '../engine/runs/results.ts';
+import { queues, type Resource } from '../temporal.config.ts';
 
 /** The activities, as run by the workers that have a resource. */
-export const on = (resource: Resource) =>
+export const on = (resource: Resource, { timeouts, retry }: Pick<Tuning, 'timeouts' | 'retry'>) =>
   proxyActivities<Activities>({
     taskQueue: queues[resource],
-    startToCloseTimeout: timeouts.activity,
-    heartbeatTimeout: timeouts.heartbeat,
+    startToCloseTimeout: timeouts.activity_s * 1000,
+    heartbeatTimeout: timeouts.heartbeat_s * 1000,
     // A cancelled run has released its containers and GPUs by the time that it ends.
     cancellationType: ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-    retry,
+    retry: {
+      maximumAttempts: retry.attempts,
+      initialInterval: retry.first_wait_s * 1000,
+      maximumInterval: Math.max(retry.first_wait_s, retry.longest_wait_s) * 1000,
+    },
   });
-
-/** Fails with the first failure, which closes the workflow and so ends the rest. A cancellation waits for them all. */
-export async function all(promises: Promise<unknown>[]): Promise<void> {
-  try {
-    await Promise.all(promises);
-  } catch (error) {
-    if (isCancellation(error)) await Promise.allSettled(promises);
-    throw error;
-  }
-}

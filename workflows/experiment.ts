@@ -3,36 +3,46 @@ import {
   CancellationScope,
   CancelledFailure,
   condition,
-  defineQuery,
-  executeChild,
   isCancellation,
   rootCause,
-  setHandler,
+  startChild,
+  upsertMemo,
   workflowInfo,
 } from '@temporalio/workflow';
 import type { RecipeRequest } from '../engine/recipe/load.ts';
 import type { RunOutline, RunRef, RunResult, StageEnd } from '../engine/runs/results.ts';
+import { retry, timeouts } from '../temporal.config.ts';
 import { on } from './activities.ts';
+import { withLanes } from './children.ts';
+import { acceptControl, followControl, type RunState } from './control.ts';
+import { showProgress } from './progress.ts';
 import { stage } from './stage.ts';
 
 export interface ExperimentInput extends RecipeRequest {
   /** Set by `tmax run`, which has saved the resolved recipe already. */
   run?: RunRef;
+  /** Its workers live only as long as the `tmax run` that is waiting for it. */
+  is_local?: boolean;
   /** History events after which a shard continues as new. */
   history_limit?: number;
 }
 
-/** Which run folder this workflow writes to; null until it has read its recipe. */
-export const runQuery = defineQuery<RunRef | null>('run');
-
 /** Runs a recipe. Each stage starts as soon as those that it needs have ended, and a failure stops only what needs it. */
 export async function experiment(input: ExperimentInput): Promise<RunResult> {
-  let run = input?.run ?? null;
-  setHandler(runQuery, () => run);
-  const { stages, concurrency, ...opened } = await on('workflows').openRun(input ?? {});
-  run = opened;
-
   const ends: Record<string, StageEnd> = Object.create(null);
+  const state: RunState = { run: input?.run ?? null, ended: ends };
+  acceptControl(state);
+  const { run, stages, concurrency, tuning } = await on('workflows', { timeouts, retry }).openRun(input ?? {});
+  const { recordControl, report, closeRun } = on('workflows', tuning);
+  // The memo answers even when no worker is left to answer a query.
+  upsertMemo({ run });
+
+  const initial = { paused: false, concurrency };
+  const live = Object.assign(state, { ...initial, ...state, run });
+  // Both last as long as the run, which does not depend on them.
+  followControl(live, initial, (control) => recordControl({ run, control })).catch(() => {});
+  showProgress(run, tuning).catch(() => {});
+
   const runStage = async ({ name, needs }: RunOutline['stages'][number]): Promise<StageEnd> => {
     try {
       await condition(() => needs.every((need) => need in ends));
@@ -42,10 +52,11 @@ export async function experiment(input: ExperimentInput): Promise<RunResult> {
         if ('error' in end) return { status: 'cancelled', error: `It needs ${need}, which did not finish.` };
         inputs[need] = end.ref;
       }
-      return await executeChild(stage, {
-        workflowId: `${workflowInfo().workflowId}/${name}`,
-        args: [{ ref: { run: opened, stage: name, inputs }, concurrency, history_limit: input.history_limit }],
-      });
+      const workflowId = `${workflowInfo().workflowId}/${name}`;
+      return await withLanes(
+        () => (live.paused ? 0 : live.concurrency),
+        (lanes) => startChild(stage, { workflowId, args: [{ ref: { run, stage: name, inputs }, lanes, tuning }] }),
+      );
     } catch (error) {
       if (isCancellation(error)) return { status: 'cancelled', error: 'The run was cancelled.' };
       return { status: 'failed', error: rootCause(error) ?? String(error) };
@@ -55,14 +66,13 @@ export async function experiment(input: ExperimentInput): Promise<RunResult> {
     stages.map(async (outline) => {
       const end = await runStage(outline);
       ends[outline.name] = end;
-      if (end.status !== 'failed') return;
-      await CancellationScope.nonCancellable(() =>
-        on('workflows').reportStop({ run: opened, stage: outline.name, status: end.status }),
-      );
+      if (!('error' in end)) return;
+      const event = { event: 'end', status: end.status, reused: false, detail: end.error } as const;
+      await CancellationScope.nonCancellable(() => report({ run, stage: outline.name, event }));
     }),
   );
 
-  const result = await CancellationScope.nonCancellable(() => on('workflows').closeRun({ run: opened, ends }));
+  const result = await CancellationScope.nonCancellable(() => closeRun({ run, ends }));
   if (result.status === 'done') return result;
   if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('The run was cancelled.');
   const reasons = Object.entries(result.stages)

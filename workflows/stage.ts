@@ -1,43 +1,38 @@
-import { executeChild, workflowInfo } from '@temporalio/workflow';
-import type { StageEnd, StageRef } from '../engine/runs/results.ts';
-import { fanOut } from '../temporal.config.ts';
-import { all, on } from './activities.ts';
+import { condition, setHandler, startChild, workflowInfo } from '@temporalio/workflow';
+import type { PendingWork, StageEnd, StageRef, Tuning } from '../engine/runs/results.ts';
+import { on } from './activities.ts';
+import { all, lanesSignal, withLanes } from './children.ts';
 import { shard } from './shard.ts';
 
 export interface StageInput {
   ref: StageRef;
-  concurrency: number;
-  history_limit?: number;
+  lanes: number;
+  tuning: Tuning;
 }
 
 /** The same for every kind of stage: list what is missing, make it, gather the result. */
-export async function stage({ ref, concurrency, history_limit = fanOut.historyLimit }: StageInput): Promise<StageEnd> {
-  const prepared = await on('workflows').prepareStage(ref);
-  if (!Array.isArray(prepared)) return prepared;
-
-  const running = prepared.flatMap(({ resource, count }, work): Promise<unknown>[] => {
-    if (count === 0) return [];
-    if (resource !== 'containers') return [on(resource).performWork({ ...ref, work })];
-    const lanes = Math.min(concurrency, count);
-    const stride = Math.ceil(lanes / fanOut.lanesPerShard);
-    return Array.from({ length: stride }, (_, first) =>
-      executeChild(shard, {
-        workflowId: `${workflowInfo().workflowId}/${work}.${first}`,
-        args: [
-          {
-            ref,
-            work,
-            count,
-            stride,
-            next: first,
-            handed_back: [],
-            lanes: Math.ceil((lanes - first) / stride),
-            history_limit,
-          },
-        ],
-      }),
-    );
+export async function stage({ ref, lanes, tuning }: StageInput): Promise<StageEnd> {
+  setHandler(lanesSignal, (told) => {
+    lanes = told;
   });
-  await all(running);
-  return on('workflows').finishStage(ref);
+  const { prepareStage, finishStage } = on('workflows', tuning);
+  const prepared = await prepareStage(ref);
+  if (!Array.isArray(prepared)) return prepared;
+  await condition(() => lanes > 0);
+
+  const shardsOf = ({ resource, count }: PendingWork, work: number) => {
+    const stride = Math.ceil(Math.min(lanes, count) / tuning.fan_out.lanes_per_shard);
+    // With fewer lanes than shards, a shard that has none gets its turn when one before it ends.
+    const open = Array.from({ length: stride }, (_, first) => first);
+    return [...open].map((first) => {
+      const workflowId = `${workflowInfo().workflowId}/${work}.${first}`;
+      const backlog = { count, stride, next: first, handed_back: [] };
+      return withLanes(
+        () => Math.max(0, Math.ceil((lanes - open.indexOf(first)) / stride)),
+        (lanes) => startChild(shard, { workflowId, args: [{ ref, work, resource, backlog, lanes, tuning }] }),
+      ).finally(() => open.splice(open.indexOf(first), 1));
+    });
+  };
+  const stop = (await all(prepared.flatMap(shardsOf))).find(Boolean);
+  return stop ? { status: 'cancelled', error: stop } : finishStage(ref);
 }

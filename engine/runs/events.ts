@@ -1,21 +1,30 @@
 import { open, readdir } from 'node:fs/promises';
 import { hostname } from 'node:os';
-import { join } from 'node:path';
-import { destination, pino } from 'pino';
-import type { Status } from './results.ts';
+import { basename, join } from 'node:path';
+import { destination, type Logger, pino } from 'pino';
+import type { Control, Status } from './results.ts';
 
 export type StageEvent =
   | { event: 'start'; unit: string; total: number; done: number }
   | { event: 'item'; task?: string; item?: string; score?: number }
-  | { event: 'lost'; item?: string; detail: string }
+  | { event: 'lost'; task?: string; item?: string; detail: string }
   | { event: 'step'; step: number; steps: number; metrics: Record<string, number> }
   | { event: 'retry'; detail: string }
   | { event: 'note'; detail: string }
-  | { event: 'end'; status: Status; reused: boolean };
+  /** The stage waits for this reason. With none, it goes on. */
+  | { event: 'hold'; detail?: string }
+  /** For the whole run, so it has an empty stage. */
+  | ({ event: 'control' } & Control)
+  | { event: 'end'; status: Status; reused: boolean; detail?: string };
 
 export type LoggedEvent = StageEvent & { stage: string; time: number };
 
 const SUFFIX = '.events.jsonl';
+
+export function logEvent(logger: Logger, stage: string, event: StageEvent): void {
+  const episode = 'item' in event && event.item?.startsWith('episodes/') ? basename(event.item) : undefined;
+  logger['detail' in event && event.detail ? 'warn' : 'info']({ stage, episode, ...event });
+}
 
 /** A worker's log of one run. Each worker has a file of its own, because appends from two hosts do not interleave safely. */
 export class EventLog {
@@ -24,15 +33,26 @@ export class EventLog {
 
   constructor(folder: string, run: string) {
     this.#file = destination({ dest: join(folder, `${hostname()}-${process.pid}${SUFFIX}`), sync: true, append: true });
+    // A full disk must not hide the error that it causes elsewhere, and no result depends on the log.
+    this.#file.on('error', () => {});
     this.#logger = pino({ base: { run } }, this.#file);
   }
 
   write(stage: string, event: StageEvent): void {
-    this.#logger[event.event === 'lost' || event.event === 'retry' ? 'warn' : 'info']({ stage, ...event });
+    logEvent(this.#logger, stage, event);
   }
 
   [Symbol.dispose](): void {
     this.#file.end();
+  }
+}
+
+/** A full disk can cut a line short, and the next one is then written onto its end. */
+function parseLine(line: string): LoggedEvent[] {
+  try {
+    return [JSON.parse(line)];
+  } catch {
+    return [];
   }
 }
 
@@ -51,7 +71,7 @@ export class EventReader {
     const lines = await Promise.all(names.map((name) => this.#newLines(name)));
     return lines
       .flat()
-      .map((line): LoggedEvent => JSON.parse(line))
+      .flatMap(parseLine)
       .sort((a, b) => a.time - b.time);
   }
 

@@ -1,15 +1,24 @@
+import { readdir } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { LRUCache } from 'lru-cache';
+import pLimit from 'p-limit';
+import type { Price } from '../../schemas/models.ts';
 import type { Lost } from '../agent/outcome.ts';
-import { FILES_AT_ONCE, mapLimit } from '../async.ts';
-import { sum } from '../collections.ts';
+import { ignoring, messageOf } from '../errors.ts';
+import type { Ledger } from '../generation/ledger.ts';
+import { replaceFile } from '../hosts/lookups.ts';
+import { checkCounted, costOf } from '../models/cost.ts';
+import { meter } from '../models/meter.ts';
+import type { Usage } from '../models/model.ts';
 import type { Experiment } from '../recipe/load.ts';
 import { backends } from '../sandbox/backends.ts';
 import type { SandboxOpener } from '../sandbox/supported.ts';
-import type { Work } from '../stages/stage.ts';
-import type { Ref, Store } from '../store/store.ts';
+import type { Work, WorkContext } from '../stages/stage.ts';
+import { type Ref, type Store, writeJson } from '../store/store.ts';
+import { Batch, isExplained } from './batch.ts';
+import { checkBudget, spending } from './budget.ts';
 import { EventLog, type StageEvent } from './events.ts';
-import type { PendingWork, RunRef, StageEnd, StageRef } from './results.ts';
+import type { Control, PendingWork, Performed, RunRef, StageEnd, StageRef } from './results.ts';
 import { readExperiment } from './run.ts';
 import { sandboxOpener } from './sandbox-opener.ts';
 import { StageJob } from './stage-job.ts';
@@ -17,8 +26,10 @@ import { StageJob } from './stage-job.ts';
 export interface WorkRequest extends StageRef {
   /** Which piece of the stage's work. */
   work: number;
-  /** Places in its list of pending items. All of them, if left out. */
-  positions?: number[];
+  /** Places in its list of pending items. For work that is one activity, one place stands for them all. */
+  positions: number[];
+  /** No further item is started after this long. */
+  batch_s: number;
 }
 
 /** Remembers what `make` resolves to, but not a failure. */
@@ -37,13 +48,33 @@ function remembered<Input, Value extends object>(
 const stageKey = ({ run, stage }: StageRef) => `${run.store_id}/${run.folder}/${stage}`;
 const pendingRef = ({ run, stage }: StageRef) => `${run.folder}/pending/${stage}.json`;
 const lostRef = ({ run }: StageRef, item: Ref) => `${run.folder}/lost/${basename(item, '.json')}.json`;
+const controlRef = (run: RunRef) => `${run.folder}/control.json`;
+
+/** How soon a change of concurrency reaches work that is under way. */
+const CONTROL_MS = 1_000;
+
+interface OpenRun {
+  experiment: Experiment;
+  openSandbox: SandboxOpener;
+  ledger: Ledger;
+  /** Brings the limit on sandboxes up to date. */
+  refresh(): Promise<unknown>;
+}
+
+/** What an executor needs from the process that it runs in. */
+export interface Surroundings {
+  backends: typeof backends;
+  /** Sees each event that is logged. */
+  observe(run: string, stage: string, event: StageEvent): void;
+}
 
 /** What a worker does for a stage. It keeps only caches, so any worker can take any step, any number of times. */
 export class Executor {
   readonly #store: Store;
+  readonly #surroundings: Surroundings;
   readonly #backend = remembered(
     (name: keyof typeof backends) => name,
-    (name) => backends[name](this.#store),
+    (name) => this.#surroundings.backends[name](this.#store),
   );
   readonly #run = remembered(
     (run: RunRef) => `${run.store_id}/${run.folder}`,
@@ -54,8 +85,9 @@ export class Executor {
     return StageJob.create(this.#store, (await this.#run(run)).experiment, stage, inputs);
   });
 
-  constructor(store: Store) {
+  constructor(store: Store, surroundings: Partial<Surroundings> = {}) {
     this.#store = store;
+    this.#surroundings = { backends, observe() {}, ...surroundings };
   }
 
   /** Ends the stage at once if its result exists. Otherwise it lists the items that are missing. */
@@ -65,53 +97,117 @@ export class Executor {
     if (end) return this.#ended(ref, end);
     await this.#store.commitJson(pendingRef(ref), await job.pending());
     const pending = await this.#pending(ref);
-    const work = job.work();
-    const total = sum(work.map(({ items }) => items.length));
-    await this.emit(ref, { event: 'start', unit: work[0]?.unit ?? '', total, done: total - pending.flat().length });
-    return work.map(({ resource }, index) => ({ resource, count: pending[index]?.length ?? 0 }));
+    const { unit, total } = job.size();
+    await this.emit(ref, { event: 'start', unit, total, done: total - pending.flat().length });
+    return job.work().map(({ resource }, index) => {
+      const count = pending[index]?.length ?? 0;
+      return { resource, count: resource === 'containers' ? count : Math.min(count, 1) };
+    });
   }
 
-  /** Makes pending items, and returns how many it got through. It starts no further one after `batchMs`. */
-  async perform(request: WorkRequest, signal: AbortSignal, batchMs: number): Promise<number> {
-    const { run, stage, positions } = request;
+  /** Makes pending items. On `isLastChance`, an error that nothing explains loses its item, and the rest go on. */
+  async perform(request: WorkRequest, signal: AbortSignal, isLastChance: boolean): Promise<Performed> {
     const started = performance.now();
-    const { experiment, openSandbox } = await this.#run(run);
-    const work = (await this.#job(request)).work()[request.work] as Work;
+    const run = await this.#run(request.run);
+    const job = await this.#job(request);
+    const work = job.work()[request.work] as Work;
     const pending = (await this.#pending(request))[request.work] ?? [];
-    using log = new EventLog(this.#store.path(run.folder), experiment.name);
-    const context = {
-      signal,
-      openSandbox,
-      emit: (event: StageEvent) => log.write(stage, event),
-      logPath: (name: string) => this.#store.path(run.folder, `${stage}.${name}`),
-      recordLost: async (item: Ref, lost: Lost) => {
-        await this.#store.commitJson(lostRef(request, item), lost);
-        log.write(stage, { event: 'lost', item, detail: lost.detail });
-      },
+    const isWhole = work.resource !== 'containers';
+    const batch = new Batch(isWhole);
+    using log = this.#log(request, run.experiment);
+    const context = this.#context(request, run, signal, batch, log);
+    const check = () => checkBudget(run.experiment, request.stage, run.ledger);
+    const charge = async (usage: Usage, price: Price) => {
+      if (run.experiment.budget_usd !== undefined) checkCounted(usage, 'budget_usd');
+      await run.ledger.add(costOf(usage, price) ?? 0);
+      // An episode or a task that is under way is let finish. Work that is one activity has no such place to stop.
+      if (isWhole) await check();
     };
 
-    let performed = 0;
-    for (const indexes of positions?.map((position) => [pending[position] as number]) ?? [pending]) {
-      if (performed > 0 && performance.now() - started > batchMs) break;
-      // An earlier try, or another run, may have made some since the list was written.
-      const present = await mapLimit(indexes, FILES_AT_ONCE, (index) => this.#store.has(work.items[index] as Ref));
-      const missing = indexes.filter((_, at) => !present[at]);
-      if (missing.length > 0) await work.perform(missing, context);
-      performed += indexes.length;
+    await run.refresh();
+    const refreshing = setInterval(() => run.refresh().catch(() => {}), CONTROL_MS);
+    try {
+      for (const position of request.positions) {
+        batch.position = position;
+        // An earlier try, or another run, may have made some since the list was written.
+        const missing = await job.missing(work, isWhole ? pending : [pending[position] as number]);
+        if (missing.length > 0) {
+          await check();
+          const indexes = isWhole ? await this.#untriedFirst(request, work, missing) : missing;
+          await meter.run(charge, work.perform.bind(work), indexes, context).catch((error) => {
+            if (isWhole || !isLastChance || signal.aborted || isExplained(error)) throw error;
+            const lost = { kind: 'lost', cause: 'sandbox', detail: messageOf(error) } as const;
+            return context.recordLost(work.items[missing[0] as number] as Ref, lost);
+          });
+        }
+        batch.report.performed++;
+        if (batch.report.suspects.length > 0 || performance.now() - started > request.batch_s * 1000) break;
+      }
+    } catch (error) {
+      if (signal.aborted || !batch.noteError(error)) throw error;
+    } finally {
+      clearInterval(refreshing);
     }
-    return performed;
+    return batch.report;
   }
 
   async finish(ref: StageRef): Promise<StageEnd> {
     const job = await this.#job(ref);
-    const reusedItems = (await this.#pending(ref)).flat().length < sum(job.work().map(({ items }) => items.length));
+    const reusedItems = (await this.#pending(ref)).flat().length < job.size().total;
     return this.#ended(ref, await job.finish((item) => this.#store.read<Lost>(lostRef(ref, item)), reusedItems));
   }
 
-  async emit({ run, stage }: Omit<StageRef, 'inputs'>, event: StageEvent): Promise<void> {
-    const { experiment } = await this.#run(run);
-    using log = new EventLog(this.#store.path(run.folder), experiment.name);
-    log.write(stage, event);
+  /** Through the store, because no signal reaches an activity that is running, and training runs for days. */
+  async control(run: RunRef, control: Control): Promise<void> {
+    await this.emit({ run, stage: '' }, { event: 'control', ...control });
+    await replaceFile(this.#store.path(controlRef(run)), (draft) => writeJson(draft, control));
+  }
+
+  async emit(where: Omit<StageRef, 'inputs'>, event: StageEvent): Promise<void> {
+    using log = this.#log(where, (await this.#run(where.run)).experiment);
+    log.emit(event);
+  }
+
+  #log({ run, stage }: Omit<StageRef, 'inputs'>, { name }: Experiment) {
+    const file = new EventLog(this.#store.path(run.folder), name);
+    return {
+      emit: (event: StageEvent) => {
+        file.write(stage, event);
+        this.#surroundings.observe(name, stage, event);
+      },
+      [Symbol.dispose]: () => file[Symbol.dispose](),
+    };
+  }
+
+  #context(
+    request: StageRef,
+    { openSandbox }: OpenRun,
+    signal: AbortSignal,
+    batch: Batch,
+    log: Pick<WorkContext, 'emit'>,
+  ): WorkContext {
+    return {
+      signal,
+      openSandbox,
+      emit(event) {
+        batch.noteEvent(event);
+        log.emit(event);
+      },
+      logPath: (name) => this.#store.path(request.run.folder, `${request.stage}.${name}`),
+      recordLost: async (item, lost, task) => {
+        const isFirst = !(await this.#store.has(lostRef(request, item)));
+        await this.#store.commitJson(lostRef(request, item), lost);
+        log.emit({ event: 'lost', task, item, detail: lost.detail });
+        batch.noteLoss(task ?? item, lost, isFirst);
+      },
+    };
+  }
+
+  /** So that a few bad tasks at the front, which look like an outage, do not stop every try. */
+  async #untriedFirst(request: StageRef, { items }: Work, indexes: number[]): Promise<number[]> {
+    const lost = new Set(await readdir(this.#store.path(request.run.folder, 'lost')).catch(ignoring('ENOENT')));
+    const wasLost = (index: number) => lost.size > 0 && lost.has(basename(lostRef(request, items[index] as Ref)));
+    return [...indexes.filter((index) => !wasLost(index)), ...indexes.filter(wasLost)];
   }
 
   async #ended(ref: StageRef, end: StageEnd): Promise<StageEnd> {
@@ -119,12 +215,20 @@ export class Executor {
     return end;
   }
 
-  async #openRun(run: RunRef): Promise<{ experiment: Experiment; openSandbox: SandboxOpener }> {
+  async #openRun(run: RunRef): Promise<OpenRun> {
     const experiment = await readExperiment(this.#store, run);
     const { sandbox } = experiment;
+    const slots = pLimit(sandbox.concurrency);
+    let refreshed = Number.NEGATIVE_INFINITY;
     return {
       experiment,
-      openSandbox: sandboxOpener(sandbox, () => this.#backend(sandbox.backend)),
+      openSandbox: sandboxOpener(sandbox, () => this.#backend(sandbox.backend), slots),
+      ledger: spending(this.#store, experiment.name),
+      refresh: async () => {
+        if (performance.now() - refreshed < CONTROL_MS / 2) return;
+        refreshed = performance.now();
+        slots.concurrency = ((await this.#store.find<Control>(controlRef(run))) ?? sandbox).concurrency;
+      },
     };
   }
 }

@@ -5,8 +5,8 @@ import { FatalError, ignoring, UsageError } from '../errors.ts';
 import { suggest } from '../recipe/faults.ts';
 import type { Experiment } from '../recipe/load.ts';
 import { isSelected } from '../recipe/variant-name.ts';
-import { type Store, writeJson } from '../store/store.ts';
-import type { RunOutline, RunRef, RunResult, StageEnd, StageResult, Status } from './results.ts';
+import { type Ref, type Store, writeJson } from '../store/store.ts';
+import type { Config, RunOutline, RunRef, RunResult, StageEnd, StageResult, Status } from './results.ts';
 import { readManifest } from './stage-job.ts';
 
 const freshMarks = (experiment: Experiment, stage: string) => `runs/${experiment.name}/fresh/${stage}`;
@@ -36,7 +36,7 @@ export function withFresh(experiment: Experiment, fresh: string[], isFinished: (
 /** Saves the resolved recipe, which is all that workers read: editing the files after this cannot change the run. */
 export async function beginRun(store: Store, experiment: Experiment): Promise<RunRef> {
   const store_id = await store.open();
-  const started = new Date().toISOString().replace(/[-:]|\.\d+/g, '');
+  const started = new Date().toISOString().replace(/[-:]/g, '');
   const folder = `runs/${experiment.name}/${started}-${randomUUID().slice(0, 8)}`;
   await store.commit(folder, (draft) => writeJson(join(draft, 'recipe.json'), experiment));
   return { store_id, folder };
@@ -56,11 +56,37 @@ export async function readExperiment(store: Store, { store_id, folder }: RunRef)
   return store.read(folder, 'recipe.json');
 }
 
-export const outline = (run: RunRef, { stages, sandbox }: Experiment): RunOutline => ({
-  ...run,
-  concurrency: sandbox.concurrency,
-  stages: stages.map(({ name, needs }) => ({ name, needs })),
-});
+const PATIENCE_S = { on_workers: 6 * 3600, local: 600 };
+
+export function outline(
+  run: RunRef,
+  { stages, sandbox, max_outage_s }: Experiment,
+  { timeouts, retry, outages, fan_out }: Config,
+  { is_local = false, history_limit = fan_out.history_limit },
+): RunOutline {
+  const outage_s = max_outage_s ?? PATIENCE_S[is_local ? 'local' : 'on_workers'];
+  // Someone is watching a local run start, and a service that has never worked for it is most likely set up wrong.
+  const patience = { outage_s, at_start_s: max_outage_s ?? (is_local ? 0 : outage_s) };
+  return {
+    run,
+    tuning: { timeouts, retry, outages, fan_out: { ...fan_out, history_limit }, patience },
+    concurrency: sandbox.concurrency,
+    stages: stages.map(({ name, needs }) => ({ name, needs })),
+  };
+}
+
+/** The folders of the runs of one name, newest first. */
+export async function runsOf(store: Store, name: string): Promise<Ref[]> {
+  const entries = (await readdir(store.path('runs', name)).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
+  return entries
+    .filter((entry) => /^\d{8}T/.test(entry))
+    .sort()
+    .reverse()
+    .map((entry) => `runs/${name}/${entry}`);
+}
+
+export const runNames = async (store: Store): Promise<string[]> =>
+  (await readdir(store.path('runs')).catch(ignoring('ENOENT'))) ?? [];
 
 const WORST_FIRST: Status[] = ['failed', 'cancelled', 'incomplete', 'done'];
 

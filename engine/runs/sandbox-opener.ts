@@ -11,8 +11,11 @@ import { allowedVariables, concealer, expand } from '../tasks/variables.ts';
 const START_GRACE_S = 3;
 
 /** A run's way to open sandboxes: at most `concurrency` at once over all its stages, with the variables that it allows. */
-export function sandboxOpener(settings: SandboxSettings, backend: () => Promise<Backend>): SandboxOpener {
-  const slots = pLimit(settings.concurrency);
+export function sandboxOpener(
+  settings: SandboxSettings,
+  backend: () => Promise<Backend>,
+  slots = pLimit(settings.concurrency),
+): SandboxOpener {
   const allowed = allowedVariables(settings);
   const conceal = concealer(allowed);
 

@@ -83,6 +83,14 @@ export class Store {
     return this.#publish(ref, link, (draft) => writeJson(draft, value));
   }
 
+  /** Takes an item out whole, so that nobody finds half of it. */
+  async remove(ref: Ref): Promise<void> {
+    const draft = this.path('drafts', randomUUID());
+    await mkdir(dirname(draft), { recursive: true });
+    await rename(this.path(ref), draft).catch(ignoring('ENOENT'));
+    await rm(draft, { recursive: true, force: true });
+  }
+
   /** `place` must refuse to replace: `rename` does so for a folder with content, and `link` for a file. */
   async #publish(ref: Ref, place: typeof rename, write: (draft: string) => Promise<void>): Promise<void> {
     const draft = this.path('drafts', randomUUID());
