@@ -6,8 +6,10 @@ import { expect, inject, test } from 'vitest';
 import { learnerPython } from '../engine/hosts/python.ts';
 import { ChatFormat } from '../engine/models/chat-format.ts';
 import { toolCall } from '../engine/models/model.ts';
+import { tokenModel } from '../engine/models/token-model.ts';
 import { tokenize } from '../engine/models/token-transcript.ts';
 import { tinyModel } from './support/project.ts';
+import { HERMES_TEMPLATE, XML_TEMPLATE } from './support/qwen-like.ts';
 
 // Knows tools, opens the reasoning in the prompt, and drops it from earlier turns.
 const THINKING_TEMPLATE = `{%- if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif -%}
@@ -108,5 +110,50 @@ test('a prompt that closes the reasoning trains on the answer alone', async () =
   const format = await withTemplate(`${THINKING_TEMPLATE.replace(/{% endif %}$/, '</think>{% endif %}')}`);
   expect(format.decode(format.reply({ role: 'assistant', content: 'Yes.', reasoning_content: 'Hmm.' }))).toBe(
     'Yes.<|im_end|>',
+  );
+});
+
+test.each([
+  ['Hermes', HERMES_TEMPLATE],
+  ['XML', XML_TEMPLATE],
+])(
+  'a rollout in %s form has the tokens that SFT gives its messages, with all of its reasoning',
+  async (_, template) => {
+    const format = await withTemplate(template);
+    const properties = { text: { type: 'string' }, line: { type: 'integer' }, all: { anyOf: [{ type: 'boolean' }] } };
+    const edit = [{ type: 'function', function: { name: 'edit', parameters: { properties } } }];
+    const values = fc.record({ text: fc.oneof(fc.string(), fc.json()), line: fc.integer(), all: fc.boolean() });
+    const agrees = fc.asyncProperty(fc.array(fc.array(values, { maxLength: 2 }), { maxLength: 4 }), async (turns) => {
+      const messages = [{ role: 'user', content: 'Go.' }];
+      let tokens;
+      const api = { call: async () => ({ value: { tokens, logprobs: [] } }) };
+      const conversation = tokenModel(api, format)(edit, { max_context_tokens: 1e6, max_tokens: 1e6 });
+      for (const [turn, calls] of turns.entries()) {
+        const tool_calls = calls.map((call, index) => toolCall(`call_${messages.length}_${index}`, 'edit', call));
+        const reply = { role: 'assistant', content: 'So.', reasoning_content: `Thought ${turn}.` };
+        if (calls.length > 0) reply.tool_calls = tool_calls;
+        tokens = format.reply(reply);
+        const { message } = await conversation.reply(messages);
+        expect(message).toEqual(reply);
+        const results = tool_calls.map(({ id }) => ({ role: 'tool', tool_call_id: id, content: 'Done.' }));
+        messages.push(message, ...(calls.length > 0 ? results : [{ role: 'user', content: 'Call it.' }]));
+      }
+      expect(conversation.sequence).toEqual(tokenize(format, messages, edit));
+      expect(format.decode(conversation.sequence.tokens).match(/Thought \d\./g) ?? []).toHaveLength(turns.length);
+    });
+    await fc.assert(agrees, { seed: 1, numRuns: 25 });
+  },
+);
+
+test('reasoning in the content is learnt once, whether the template has a place for it, opens it, or has none', async () => {
+  const opensOnly = await withTemplate(THINKING_TEMPLATE.replace('<think>{{ m.reasoning_content }}</think>', ''));
+  const learnt = (format) => format.decode(format.reply({ role: 'assistant', content: '<think>Hmm.</think>Yes.' }));
+  expect([await withTemplate(HERMES_TEMPLATE), opensOnly, plain].map(learnt)).toEqual([
+    '<think>\nHmm.\n</think>\n\nYes.<|im_end|>',
+    'Hmm.</think>Yes.<|im_end|>',
+    '<think>Hmm.</think>Yes.<|im_end|>',
+  ]);
+  expect(opensOnly.decode(opensOnly.reply({ role: 'assistant', content: 'Yes.', reasoning_content: 'Hmm.' }))).toBe(
+    'Hmm.\n</think>\n\nYes.<|im_end|>',
   );
 });

@@ -58,6 +58,8 @@ stages:
     ['an alias bomb', { 'recipe.yaml': `a0: &a0 [x]\n${bomb}` }, 'Excessive alias count'],
     ['an anchor inside itself', { 'recipe.yaml': 'name: x\nstages: &s { a: *s }' }, 'nested deeper'],
     ['a key written twice', { 'recipe.yaml': 'name: a\nname: b' }, 'recipe.yaml:2: Map keys must be unique'],
+    ['a code fence', { 'recipe.yaml': '```yaml\nname: a\n```' }, 'recipe.yaml:1: has a Markdown code fence'],
+    ['a fault in lines that end in CR', { 'recipe.yaml': 'name: a\rseed: x' }, 'recipe.yaml:2: seed: must be'],
     ['a tab', { 'recipe.yaml': 'name: a\nstages:\n\ta: {}\n\tb: {}' }, 'recipe.yaml:3: has a tab'],
     [
       'one name on two servers',

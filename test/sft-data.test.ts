@@ -1,3 +1,4 @@
+import { cp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
@@ -11,6 +12,7 @@ import { select } from '../engine/training/data/selection.ts';
 import { Demonstrations } from '../engine/training/demonstrations.ts';
 import { hubServer, parquet } from './support/hub-server.ts';
 import { project, tinyModel } from './support/project.ts';
+import { HERMES_TEMPLATE } from './support/qwen-like.ts';
 
 const lines = (rows) => rows.map((row) => `${JSON.stringify(row)}\n`).join('');
 const chat = (answer, more = {}) => ({
@@ -57,7 +59,7 @@ test('rows mean the same in each form and file format that people save them in',
   const legacy = {
     functions: [bash],
     conversations: [
-      { from: 'human', value: messages[0].content },
+      { from: 'Human', value: messages[0].content },
       { from: 'gpt', value: null, thinking: 'Hmm.', function_call: call.function },
       { from: 'function', value: 'a\r\nb' },
     ],
@@ -68,7 +70,7 @@ test('rows mean the same in each form and file format that people save them in',
     'a.jsonl': `\ufeff${lines(forms).replaceAll('\n', '\r\n\r\n').trimEnd()}`,
     'a.jsonl.gz': gzipSync(lines(forms)),
     'a.json': `\ufeff${JSON.stringify(forms, null, 2)}`,
-    'a.lines.json': lines(forms),
+    'a.lines.JSON': lines(forms),
     'a.parquet': parquet([asText, asText, asText], { rowGroupSize: 2 }),
   });
   const { rows } = await opened(folder, { episodes: { file: 'a.*' } });
@@ -85,7 +87,7 @@ test('a mixture takes its amount of each source after that source’s filters, a
     'b/train.parquet': shard('other split', 1),
     'b/test-0.parquet': shard('x', 1),
     'b/test-1.parquet': shard('failed', 0),
-    'b/test-2.parquet': shard('y', 1),
+    'b/test-2.parquet': shard('y', '1.0'),
   });
   hub.put('datasets/lab/traces', { 'b/test-0.parquet': shard('newer', 1) });
   const folder = await project({ 'mine.jsonl': lines([chat('m'), chat('n')]) });
@@ -200,4 +202,18 @@ test('each epoch has every episode once, a step is the same after a restart, and
   expect(epochs[0]).not.toBe(epochs[1]);
   expect(await learnt([4])).toBe(all.slice(-2));
   expect(await learnt([1, 2, 3, 4], { overlong: 'drop' })).toBe(all.replaceAll('f', ''));
+});
+
+test('a row that the template refuses is counted, and a first batch of them fails with its reason', async () => {
+  const odd = { messages: [...chat('a').messages, { role: 'system', content: 'Late.' }, ...chat('b').messages] };
+  const folder = await project({ 'odd.jsonl': lines([odd]), 'plain.jsonl': good });
+  await cp(tinyModel().model, join(folder.root, 'model'), { recursive: true });
+  await folder.write({ 'model/chat_template.jinja': HERMES_TEMPLATE });
+  const format = await ChatFormat.load(join(folder.root, 'model'));
+  const firstBatch = async (file) => {
+    const { chosen, batching } = await opened(folder, { episodes: { file }, epochs: 1 });
+    return new Demonstrations(chosen, batching, 1, format).batch(1);
+  };
+  expect(await firstBatch('*.jsonl')).toMatchObject({ sequences: [{}], metrics: { refused_by_template: 1 } });
+  await expect(firstBatch('odd.jsonl')).rejects.toThrow('A system message comes first.');
 });

@@ -72,6 +72,16 @@ describe('a sweep', () => {
     expect(Object.keys(stages)).toHaveLength(1 + 4 + 4 + 1 + 2 + 2 + 1);
   });
 
+  test('gives each variant’s own checkpoint', async () => {
+    const { scores } = await load(`
+  policy: { uses: rl, model: base, tasks: corpus, sweep: { seed: [1, 2] } }
+  other: { uses: generate, count: 2, seed: 1 }
+  scores: { uses: evaluate, models: [policy@200], suites: { all: { tasks: other } } }`);
+    expect(scores.settings.models).toMatchObject(
+      [1, 2].map((seed) => ({ name: `policy+seed=${seed}@200`, source: { stage: `policy+seed=${seed}`, step: 200 } })),
+    );
+  });
+
   test('shows each fault once, at the line that holds it', async () => {
     const faults = await faultsOf(
       `
@@ -91,7 +101,10 @@ describe('a sweep', () => {
   third: { uses: rl, model: policy+steps=3, tasks: corpus, sweep: { seed: [3] } }
   huge: { uses: generate, count: 1, sweep: { seed: [${[...Array(11).keys()]}], count: [${[...Array(10).keys()]}] } }
   fixed: { uses: generate, sweep: { count: [1, 2] } }
-  scalar: { uses: generate, count: 1, sweep: { seed: 3 } }`,
+  scalar: { uses: generate, count: 1, sweep: { seed: 3 } }
+  countless:
+    uses: generate
+    sweep: { seed: [1, 2] }`,
       { set: ['stages.fixed.count=3'] },
     );
     expect(faults.sort()).toEqual([
@@ -103,6 +116,7 @@ describe('a sweep', () => {
       'recipe.yaml:16: stages.third.model: "policy+steps=3" has no variant to pair with third+seed=3',
       'recipe.yaml:17: stages.huge.sweep: makes 110 variants; the limit is 100',
       'recipe.yaml:19: stages.scalar.sweep.seed: must be a list or a map, not 3',
+      'recipe.yaml:20: stages.countless.count: is required',
       'recipe.yaml:6: stages.policy.tasks: "corpsu" is not a stage that gives tasks; did you mean "corpus"?',
     ]);
   });

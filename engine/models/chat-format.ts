@@ -38,6 +38,7 @@ export class ChatFormat {
   /** What comes before a reply to `QUESTION`. */
   readonly #prompt: string;
   readonly #opensReasoning: boolean;
+  readonly #writesReasoning: boolean;
   #knowsTools = true;
 
   static async load(folder: string): Promise<ChatFormat> {
@@ -81,6 +82,8 @@ export class ChatFormat {
     this.stopTokens = [...new Set([endOfTurn.id].concat(generation?.eos_token_id ?? []))];
     this.#prompt = this.#render([QUESTION], true);
     this.#opensReasoning = this.#prompt.trimEnd().endsWith('<think>');
+    const thought: Message = { role: 'assistant', content: '.', reasoning_content: PROBE };
+    this.#writesReasoning = this.#render([QUESTION, thought], false).includes(PROBE);
     this.#knowsTools = this.#callsSurvive();
   }
 
@@ -111,15 +114,17 @@ export class ChatFormat {
 
   /** What the model would have to sample to give this reply, through its end-of-turn token. */
   reply(message: AssistantMessage): number[] {
-    const text = this.#replyText(message);
+    // Data often has the reasoning in the content, and not every template looks for it there.
+    const isInline = this.#writesReasoning && !message.reasoning_content && /^\s*<think>/.test(message.content);
+    const text = this.#replyText(isInline ? withReasoningApart(message) : message);
     return [...this.#encode(text.slice(0, text.lastIndexOf(this.#endOfTurnText))), this.endOfTurn];
   }
 
   #replyText(message: AssistantMessage): string {
     const whole = this.#render([QUESTION, message], false);
     if (whole.startsWith(this.#prompt)) return whole.slice(this.#prompt.length);
-    const { answer, reasoning = message.reasoning_content } = splitReasoning(message.content);
-    const bare = this.#render([QUESTION, { ...message, content: answer, reasoning_content: undefined }], false);
+    const { reasoning_content: reasoning, ...answer } = withReasoningApart(message);
+    const bare = this.#render([QUESTION, answer], false);
     // A prompt that closes the reasoning leaves no room for a teacher's.
     if (bare.startsWith(this.#prompt)) return bare.slice(this.#prompt.length);
     // Some templates open the reasoning in a prompt, and write none in any finished turn.
@@ -179,6 +184,11 @@ const defuse = (text: string, tokens: string[]): string =>
   tokens.reduce((safe, token) => safe.replaceAll(token, () => token[0] + SPLIT + token.slice(1)), text);
 
 const afterProbe = (text: string): string => text.slice(text.indexOf(PROBE) + PROBE.length);
+
+function withReasoningApart(message: AssistantMessage): AssistantMessage {
+  const { answer, reasoning = message.reasoning_content } = splitReasoning(message.content);
+  return { ...message, content: answer, reasoning_content: reasoning };
+}
 
 /** Templates take a call's arguments as an object, where the chat API has JSON text. */
 export function forTemplate(message: Message): object {

@@ -51,6 +51,7 @@ function choicesOf(stage: string, key: string, values: Sweep[string], layers: La
     const overlay: Layer = {
       data: nested(target, value),
       depth: target.length,
+      isSwept: true,
       locate: (path) => layers.locate(written(path)),
       folder: layers.sourceOf(written(target)).folder,
     };

@@ -6,7 +6,7 @@ import { Faults, faultLine, type KeyPath } from './faults.ts';
 import { displayPath, findYaml, readYaml, type Source } from './yaml-file.ts';
 
 /** `depth` is the length of the path that a `--set` or a sweep names. */
-export type Layer = Source & { depth?: number };
+export type Layer = Source & { depth?: number; isSwept?: boolean };
 
 /** An axis's weights, in a stage or in a mix. They are one distribution, so they are replaced whole. */
 const isAxis = (path: KeyPath) => path.at(-2) === 'axes' && path.length === (path[0] === 'stages' ? 4 : 2);
@@ -21,9 +21,9 @@ const applyLayer = (base: unknown, { data, depth = 0 }: Layer): unknown =>
 /** A recipe as the merge of its bases, its own file and its `--set` values, in that order. */
 export class Layers {
   readonly data: unknown;
-  readonly #sources: Source[];
+  readonly #sources: Layer[];
 
-  private constructor(sources: Source[], data: unknown) {
+  private constructor(sources: Layer[], data: unknown) {
     this.#sources = sources;
     this.data = data;
   }
@@ -46,7 +46,10 @@ export class Layers {
 
   /** The last source that wrote the key, or as much of its path as any wrote. */
   sourceOf(path: KeyPath): Source {
-    const source = this.#sources.findLast(({ data }) => valueAt(data, path) !== undefined);
+    // A sweep writes keys of a stage, and not the stage itself.
+    const source = this.#sources.findLast(
+      ({ data, isSwept }) => valueAt(data, path) !== undefined && !(isSwept && path.length <= 2),
+    );
     return source ?? this.sourceOf(path.slice(0, -1));
   }
 

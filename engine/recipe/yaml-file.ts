@@ -11,6 +11,12 @@ import { Faults, type KeyPath, suggest } from './faults.ts';
 const MAX_BYTES = 2 * 1024 * 1024;
 const MAX_DEPTH = 32;
 
+/** What pasted text brings along, and the parser's own words do not name. */
+const HIDDEN_CAUSES: [RegExp, string][] = [
+  [/^```/m, 'has a Markdown code fence; keep only what is inside it'],
+  [/^ *\t|:\u00a0|^ *\u00a0/m, 'has a tab or a no-break space where YAML needs plain spaces'],
+];
+
 /** Data, and where each part of it was written. */
 export interface Source {
   data: Record<string, unknown>;
@@ -45,7 +51,7 @@ export async function findYaml(reference: string, folder: string, shelf = ''): P
 export async function readYaml(path: string): Promise<Source> {
   const file = displayPath(path);
   if ((await stat(path)).size > MAX_BYTES) throw new Faults([`${file}: is larger than the limit of 2 MiB`]);
-  const text = decodeText(await readFile(path), file);
+  const text = decodeText(await readFile(path), file).replaceAll('\r', '\n');
   const lineCounter = new LineCounter();
   const document = parseDocument(text, {
     lineCounter,
@@ -54,10 +60,10 @@ export async function readYaml(path: string): Promise<Source> {
   });
   const place = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
   const problems = [...document.errors, ...document.warnings];
-  // The parser's own words for these two do not name them, and they cannot be seen.
-  const invisible = problems.length > 0 ? /^ *\t|:\u00a0|^ *\u00a0/m.exec(text) : null;
-  if (invisible)
-    throw new Faults([`${place(invisible.index)}: has a tab or a no-break space where YAML needs plain spaces`]);
+  for (const [pattern, cause] of problems.length > 0 ? HIDDEN_CAUSES : []) {
+    const found = pattern.exec(text);
+    if (found) throw new Faults([`${place(found.index)}: ${cause}`]);
+  }
   if (problems.length > 0) throw new Faults(problems.map(({ pos, message }) => `${place(pos[0])}: ${message}`));
   return { data: toData(document, file), folder: dirname(path), locate: (keys) => place(offsetOf(document, keys)) };
 }

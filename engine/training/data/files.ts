@@ -24,13 +24,13 @@ export async function* demonstrationsIn(path: string, name: string): AsyncGenera
 }
 
 async function* rowsOf(path: string, name: string): Rows {
-  if (path.endsWith('.parquet')) {
+  if (/\.parquet$/i.test(path)) {
     yield* numbered((await import('../../hub/parquet.ts')).parquetRows(path, COLUMNS));
-  } else if (path.endsWith('.json') && (await isJsonList(path))) {
+  } else if (/\.jsonl?$/i.test(path) && (await isJsonList(path))) {
     if ((await stat(path)).size > MAX_LINE_BYTES)
       throw new UsageError(`${name} is a JSON list larger than the limit of 256 MiB; save it with a row on each line`);
     yield* numbered(parseList(decodeText(await readFile(path), name), name));
-  } else if (/\.jsonl?(\.gz)?$/.test(path)) {
+  } else if (/\.jsonl?(\.gz)?$/i.test(path)) {
     let number = 0;
     for await (const line of linesOf(path, name)) {
       const text = decodeText(line, `${name}, line ${++number},`);
@@ -63,7 +63,7 @@ function parseList(text: string, name: string): unknown[] {
 /** Not `readline`, which has no limit on a line and replaces bytes that are not UTF-8. */
 async function* linesOf(path: string, name: string): AsyncGenerator<Buffer> {
   const file = createReadStream(path);
-  const input: Readable = path.endsWith('.gz') ? pipeline(file, createGunzip(), () => {}) : file;
+  const input: Readable = /\.gz$/i.test(path) ? pipeline(file, createGunzip(), () => {}) : file;
   let pieces: Buffer[] = [];
   let size = 0;
   try {

@@ -40,7 +40,8 @@ export function readRow(written: unknown): [Demonstration, Facts] {
   if (listed == null) throw new UsageError('has no "messages"');
   const messages = readMessages(listOf(listed, 'messages'));
   const tools = listOf(row.tools ?? row.functions, 'tools').map(readTool);
-  const { reward, stop } = row;
+  const { stop } = row;
+  const reward = decoded(row.reward);
   const task = row.task ?? row.task_id;
   const facts = {
     turns: messages.filter(({ role, weight }) => role === 'assistant' && weight !== 0).length,
@@ -56,9 +57,12 @@ function readMessages(written: unknown[]): Demonstration['messages'] {
   return written.map((value, index) => {
     const place = `messages[${index}]`;
     const message = fieldsOf(value, place);
-    const name = String(message.role ?? message.from);
-    const role = lookup(ROLES, name);
-    if (!role) throw new UsageError(`${place} has the role "${name}"; accepted: ${Object.keys(ROLES).join(', ')}`);
+    const name = String(message.role ?? message.from ?? '');
+    const role = lookup(ROLES, name.trim().toLowerCase());
+    if (!role)
+      throw new UsageError(
+        `${place} has ${name ? `the role "${name}"` : 'no role'}; accepted: ${Object.keys(ROLES).join(', ')}`,
+      );
     const content = textOf(message.content ?? message.value, place);
     if (role === 'system' || role === 'user') return { role, content };
     if (index === 0) throw new UsageError(`${place} must be a system or user message`);
@@ -114,7 +118,7 @@ function withoutPadding(value: unknown): unknown {
   return Object.fromEntries(entries.map(([key, inner]) => [key, withoutPadding(inner)]));
 }
 
-/** Columns whose shape varies are often saved as JSON text. */
+/** Columns whose shape or type varies are often saved as JSON text. */
 function decoded(value: unknown): unknown {
   try {
     return typeof value === 'string' ? JSON.parse(value) : value;
