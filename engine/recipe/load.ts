@@ -114,7 +114,8 @@ async function resolveStage(variant: Variant, recipe: Recipe, findings: Findings
   const stage = variant.settings as StageSettings;
   const kind = lookup(stageKinds, stage.uses);
   if (!kind) return undefined;
-  const scope = new Scope(variant.stage, recipe, findings);
+  const gpus = resolveGpus(variant.stage, stage, recipe, findings);
+  const scope = new Scope(variant.stage, recipe, findings, gpus);
   const settings = await kind.resolve(stage, scope);
   return {
     name: variant.name,
@@ -123,7 +124,7 @@ async function resolveStage(variant: Variant, recipe: Recipe, findings: Findings
     models: scope.models,
     seed: stage.seed ?? recipe.seed,
     generation: 0,
-    gpus: resolveGpus(variant.stage, stage, recipe, findings),
+    gpus,
     settings,
   };
 }

@@ -1,4 +1,6 @@
+import type { Gpus } from '../../schemas/gpus.ts';
 import type { Recipe } from '../../schemas/recipe.ts';
+import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { PRODUCTS, type Product } from '../../schemas/stages/index.ts';
 import { lookup } from '../collections.ts';
 import { UsageError } from '../errors.ts';
@@ -61,11 +63,13 @@ export class Scope {
   readonly #name: string;
   readonly #recipe: Recipe;
   readonly #findings: Findings;
+  readonly #gpus: Gpus;
 
-  constructor(name: string, recipe: Recipe, findings: Findings) {
+  constructor(name: string, recipe: Recipe, findings: Findings, gpus: Gpus) {
     this.#name = name;
     this.#recipe = recipe;
     this.#findings = findings;
+    this.#gpus = gpus;
   }
 
   resolve<T>(key: string | KeyPath, resolve: (folder: string) => T | Promise<T>): Promise<T> {
@@ -82,6 +86,12 @@ export class Scope {
 
   gives(stage: string): Product | undefined {
     return lookup(PRODUCTS, lookup(this.#recipe.stages, stage)?.uses ?? '');
+  }
+
+  /** Where the stage runs. Undefined if that or the stage has faults. */
+  place(): { gpus: Gpus; sandbox: SandboxSettings } | undefined {
+    if (this.hasFaults() || ['gpus', 'sandbox'].some((key) => this.#findings.isFaulty([key]))) return undefined;
+    return { gpus: this.#gpus, sandbox: this.#recipe.sandbox };
   }
 
   /** A `solve` stage, and the stage whose tasks it plays. */

@@ -27,11 +27,13 @@ const PORTS = [20_000, 30_000] as const;
 
 export const servedPrecision = ({ precision }: WeightsOptions) => (precision === 'float32' ? precision : 'bfloat16');
 
-/** What the processes read besides the store. A Hub snapshot's files are links into the folder two levels up. */
+/** A Hub snapshot's files are links into the folder two levels up. */
+export const mountOf = (path: string): string =>
+  basename(dirname(path)) === 'snapshots' ? join(path, '..', '..') : path;
+
+/** What the processes read besides the store. */
 export const mountsFor = ({ folder, reference }: WeightsOptions): string[] =>
-  [packagePath('learner'), folder, reference ?? folder].map((path) =>
-    basename(dirname(path)) === 'snapshots' ? join(path, '..', '..') : path,
-  );
+  [packagePath('learner'), folder, reference ?? folder].map(mountOf);
 
 /** The learner's processes, then vLLM's, with the port of each vLLM server. */
 export async function processesOf(launch: Launch): Promise<(JobProcess & { port?: number })[]> {

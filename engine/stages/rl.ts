@@ -1,6 +1,7 @@
 import type { StageSettings } from '../../schemas/stages/index.ts';
 import { loadSolver, type ResolvedSolver, resolveModelSolver } from '../agent/solver.ts';
 import { FatalError } from '../errors.ts';
+import { resolveHandover } from '../open-instruct/handover.ts';
 import { bundleModule, type UserModule } from '../recipe/user-module.ts';
 import { resolvePath } from '../recipe/yaml-file.ts';
 import { total } from '../training/history.ts';
@@ -22,6 +23,7 @@ interface Rl extends Pick<Method, 'objective' | 'collapse' | 'max_logprob_mismat
   solver: ResolvedSolver;
   reward?: UserModule;
   batching: Batching;
+  handover?: Settings;
 }
 
 export const rl: StageKind<'rl', Rl> = {
@@ -35,21 +37,22 @@ export const rl: StageKind<'rl', Rl> = {
     for (const key of ['screen_size', 'rest_epochs'] as const)
       if (batching[key] && batching.uniform_groups === 'keep') await scope.fault(key, 'needs uniform_groups: replace');
 
-    const solver = { ...settings, top_p: 1 };
+    const sampling = { ...settings, top_p: 1 };
+    const solver = await resolveModelSolver(sampling, scope);
     return {
-      training: await resolveTraining(settings, scope, solver),
+      training: await resolveTraining(settings, scope, sampling),
       tasks: await scope.stage('tasks', settings.tasks, 'tasks'),
-      solver: await resolveModelSolver(solver, scope),
       reward:
         reward === undefined
           ? undefined
           : await scope.resolve('reward', (folder) => bundleModule(resolvePath(folder, reward))),
       objective: objectiveOf(settings),
-      ...{ steps, batching, collapse, max_logprob_mismatch },
+      handover: await resolveHandover(settings, scope, solver),
+      ...{ solver, steps, batching, collapse, max_logprob_mismatch },
     };
   },
 
-  job({ training, tasks: stage, solver, reward, batching, ...method }, context) {
+  job({ training, tasks: stage, solver, reward, batching, handover, ...method }, context) {
     const { store, seed, generation } = context;
     const tasks = context.input(stage).tasks ?? [];
     if (tasks.length === 0) throw new FatalError('There are no tasks to train on.');
@@ -62,6 +65,7 @@ export const rl: StageKind<'rl', Rl> = {
         solver,
         tasks: digests,
         played: tasks,
+        handover: handover && { stage: handover, tasks, solver },
         source: async ({ model }, timeline, work) =>
           Rollouts.resume(
             { ...batching, steps: method.steps, seed, generation, tasks },

@@ -1,4 +1,6 @@
+import type { StageSettings } from '../../schemas/stages/index.ts';
 import { FatalError } from '../errors.ts';
+import { resolveHandover } from '../open-instruct/handover.ts';
 import { Mixture } from '../training/data/mixture.ts';
 import { type MixtureSource, resolveSources } from '../training/data/sources.ts';
 import { type Batching, Demonstrations } from '../training/demonstrations.ts';
@@ -14,6 +16,7 @@ interface Sft {
   objective: Objective;
   data: MixtureSource[];
   batching: Batching;
+  handover?: StageSettings<'sft'>;
 }
 
 export const sft: StageKind<'sft', Sft> = {
@@ -24,10 +27,11 @@ export const sft: StageKind<'sft', Sft> = {
       objective: { loss: { kind: 'sft', reduction: loss_reduction }, update_epochs: 1, mini_batches: 1 },
       data: await resolveSources(settings, scope),
       batching: { epochs, batch_size, max_sequence_tokens, overlong },
+      handover: await resolveHandover(settings, scope),
     };
   },
 
-  job({ training, objective, data, batching }, context) {
+  job({ training, objective, data, batching, handover }, context) {
     const mixture = new Mixture(data, context);
     return trainingJob(
       training,
@@ -35,6 +39,7 @@ export const sft: StageKind<'sft', Sft> = {
         identity: { VERSION, batching, mixture: mixture.identity },
         objective,
         tasks: mixture.tasks,
+        handover: handover && { stage: handover, mixture },
         prepare: ({ signal }) => mixture.open(signal),
         source: async ({ format }, _, { signal }) =>
           new Demonstrations(await mixture.open(signal), batching, context.seed, format),

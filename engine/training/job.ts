@@ -1,6 +1,7 @@
 import { FatalError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { locateWeights } from '../models/source.ts';
+import { handoverJob } from '../open-instruct/job.ts';
 import { type Job, type StageContext, sandboxIdentity } from '../stages/stage.ts';
 import { gatherResult, resultRef } from './result.ts';
 import { isOpenEnded } from './schedule.ts';
@@ -11,6 +12,7 @@ const VERSION = 1;
 
 /** A job with one item: the trained weights. */
 export function trainingJob(training: Training, method: Method, context: StageContext): Job {
+  if (method.handover) return handoverJob(method.handover, training, method, context);
   const { store, seed, generation } = context;
   const { optimizer } = training;
   const { identity, objective, steps, collapse, max_logprob_mismatch } = method;

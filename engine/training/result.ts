@@ -26,7 +26,12 @@ interface TrainingRecord extends Ending {
 export const resultRef = (key: string): Ref => `weights/${key}`;
 
 /** The result is a model folder, with each checkpoint that was kept in a folder under it. */
-export function commitResult(store: Store, key: string, checkpoints: Checkpoints, ending: Ending): Promise<void> {
+export function commitResult(
+  store: Store,
+  key: string,
+  checkpoints: Pick<Checkpoints, 'steps' | 'export'>,
+  ending: Ending,
+): Promise<void> {
   return store.commit(resultRef(key), async (draft) => {
     const record: TrainingRecord = { ...ending, id: await checkpoints.export(ending.step, draft), checkpoints: {} };
     for (const step of checkpoints.steps.filter((kept) => kept <= ending.history.length))

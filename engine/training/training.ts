@@ -3,6 +3,7 @@ import type { TrainingSettings } from '../../schemas/stages/training.ts';
 import type { ResolvedSolver, SolverSettings } from '../agent/solver.ts';
 import { isRecord } from '../collections.ts';
 import type { WeightsSource } from '../models/source.ts';
+import type { Handover } from '../open-instruct/handover.ts';
 import type { Scope } from '../recipe/scope.ts';
 import type { ModelServers } from '../serving/model-servers.ts';
 import type { WorkContext } from '../stages/stage.ts';
@@ -38,6 +39,8 @@ export interface Method {
   /** What can be done, or can fail, before any GPU is taken. */
   prepare?(work: WorkContext): Promise<unknown>;
   source(servers: ModelServers, timeline: Timeline, work: WorkContext): Promise<BatchSource>;
+  /** With `trainer: open_instruct`, which then takes the place of `source` and `summarize`. */
+  handover?: Handover;
   summarize(history: StepMetrics[]): object;
 }
 

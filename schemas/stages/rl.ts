@@ -1,5 +1,6 @@
 import { type Static, Type } from '@sinclair/typebox';
 import { Choice, Count, Positive, Strict, Text } from '../fields.ts';
+import { rlTrainer } from '../open-instruct.ts';
 import { Overrides, Solver } from '../solver.ts';
 import { Stage, tasks } from './common.ts';
 import { Training, Validation } from './training.ts';
@@ -107,6 +108,7 @@ export const RlStage = Stage('rl', 'Trains with DPPO, GRPO or PPO on rewards fro
   temperature: Positive('Sampling temperature.', 1),
   ...Training({ learning_rate: 1e-6, schedule: 'constant', warmup_ratio: 0, loss_reduction: 'token', save_every: 20 }),
   validation: Validation(Overrides(Solver.properties)),
+  ...rlTrainer,
   collapse: Collapse,
   max_logprob_mismatch: Type.Optional(
     Type.Number({ exclusiveMinimum: 0, description: "The stage fails if a step's `logprob_diff_mean` is higher." }),

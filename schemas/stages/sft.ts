@@ -1,4 +1,5 @@
 import { Choice, Count } from '../fields.ts';
+import { sftTrainer } from '../open-instruct.ts';
 import { Solver } from '../solver.ts';
 import { Stage } from './common.ts';
 import { Filters, Sources } from './sft-data.ts';
@@ -22,4 +23,5 @@ export const SftStage = Stage('sft', "Fine-tunes on episodes, with loss on the a
     save_every: 1000,
   }),
   validation: Validation(Solver.properties),
+  ...sftTrainer,
 });
