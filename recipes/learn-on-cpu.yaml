@@ -2,6 +2,7 @@
 # For one seed alone: tmax run learn-on-cpu --set 'stages.rl.sweep={seed: [1]}'
 name: learn-on-cpu
 seed: 42
+sandbox: { concurrency: 48 }
 
 models:
   base: { provider: huggingface, model: HuggingFaceTB/SmolLM2-135M-Instruct }
@@ -59,9 +60,9 @@ stages:
     tasks: practice
     steps: 20
     group_size: 8
-    groups_per_step: 4
-    max_groups_per_step: 8
-    screen_size: 4
+    # One wave of episodes for each step, so that the learner samples them all in the same passes.
+    groups_per_step: 6
+    max_groups_per_step: 6
     learning_rate: 3.0e-5
     async_steps: 0 # Two cores have nothing to spare for rollouts during a step.
     sweep:
