@@ -1,3 +1,5 @@
+// The defaults. A temporal.config.ts in the working directory, or one given by --config, exports only what it changes.
+
 /** One task queue per resource, so that each host polls only for the work that it can do. The names are fixed. */
 export const queues = {
   /** Workflows, and the short activities that only read and write the store. */
@@ -11,6 +13,18 @@ export type Resource = keyof typeof queues;
 
 /** Activities that one worker runs at once. */
 export const slots: Record<Resource, number> = { workflows: 16, containers: 512, gpus: 1 };
+
+export const host = {
+  /** The container engine that a worker checks and tidies: `docker`, `podman`, or `none` for the other backends. */
+  engine: 'docker' as 'docker' | 'podman' | 'none',
+  /** With less than this free on the store's disk or the engine's, a worker takes no sandbox or GPU work. */
+  min_free_gb: 1,
+  /** While the engine's images take more than this, task images are evicted, the longest unused first. */
+  image_budget_gb: Number.POSITIVE_INFINITY,
+  check_s: 5,
+  /** How often orphaned containers are reaped and images evicted. */
+  tidy_s: 60,
+};
 
 // The rest is read when a run starts, by the `workflows` worker that opens it, and holds for that whole run.
 

@@ -26,11 +26,15 @@ async function tlsFrom(env: NodeJS.ProcessEnv): Promise<TLSConfig | false> {
   return isOn && { serverRootCACertificate, serverNameOverride, clientCertPair: crt && key && { crt, key } };
 }
 
-export const unreachable = (address: string) => (error: unknown) => {
-  throw new FatalError(`The Temporal server at ${address} cannot be reached: ${messageOf(error)}`);
+export const unreachable = (address: string) => (error: Error) => {
+  throw new FatalError(`The Temporal server at ${address} cannot be reached: ${messageOf(error.cause ?? error)}`);
 };
 
 export async function connectClient(address: string): Promise<Client> {
   const { namespace, options } = await connectionTo(address);
-  return new Client({ namespace, connection: await Connection.connect(options).catch(unreachable(address)) });
+  const connection = await Connection.connect(options).catch(unreachable(address));
+  await connection.workflowService.describeNamespace({ namespace }).catch((error) => {
+    throw new FatalError(`The namespace ${namespace} at ${address} cannot be used: ${messageOf(error)}`);
+  });
+  return new Client({ namespace, connection });
 }

@@ -9,6 +9,8 @@ globalThis.console = new Console(process.stderr);
 
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
+const CONFIG = ['--config <file>', 'slots, timeouts and host checks (default: ./temporal.config.ts)'] as const;
+
 const program = new Command('tmax')
   .description('Generate tasks, solve them, train and evaluate terminal agents, from one YAML recipe.')
   .version(createRequire(import.meta.url)('tmax-engine/package.json').version)
@@ -32,6 +34,7 @@ program
 recipeCommand('run')
   .description('run a recipe, resume it, or attach to its open run')
   .option('--replace', 'cancel an open run of the same name first; its finished work is kept')
+  .option(...CONFIG)
   .option('--ui', "serve Temporal's web UI during a local run")
   .action(async (recipe, options) => (await import('./run.ts')).runCommand(recipe, options));
 
@@ -87,6 +90,8 @@ program
   .command('worker')
   .description('run workflows and activities until stopped')
   .option('--queue <resource>', 'workflows, containers or gpus; may be repeated (default: all)', collect)
+  .option(...CONFIG)
+  .option('--metrics <address>', 'serve Prometheus metrics at host:port, or at a port on loopback')
   .action(async (options) => (await import('./worker.ts')).workerCommand(options));
 
 try {

@@ -1,4 +1,5 @@
 import { readdir } from 'node:fs/promises';
+import { hostname } from 'node:os';
 import { basename } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
@@ -6,6 +7,7 @@ import type { Price } from '../../schemas/models.ts';
 import type { Lost } from '../agent/outcome.ts';
 import { ignoring, messageOf } from '../errors.ts';
 import type { Ledger } from '../generation/ledger.ts';
+import type { HostHealth } from '../hosts/health.ts';
 import { replaceFile } from '../hosts/lookups.ts';
 import { checkCounted, costOf } from '../models/cost.ts';
 import { meter } from '../models/meter.ts';
@@ -64,6 +66,8 @@ interface OpenRun {
 /** What an executor needs from the process that it runs in. */
 export interface Surroundings {
   backends: typeof backends;
+  /** Work is handed back while the host has a fault. */
+  health?: HostHealth;
   /** Sees each event that is logged. */
   observe(run: string, stage: string, event: StageEvent): void;
 }
@@ -114,6 +118,7 @@ export class Executor {
     const pending = (await this.#pending(request))[request.work] ?? [];
     const isWhole = work.resource !== 'containers';
     const batch = new Batch(isWhole);
+    const health = work.resource === 'workflows' ? undefined : this.#surroundings.health;
     using log = this.#log(request, run.experiment);
     const context = this.#context(request, run, signal, batch, log);
     const check = () => checkBudget(run.experiment, request.stage, run.ledger);
@@ -128,6 +133,8 @@ export class Executor {
     const refreshing = setInterval(() => run.refresh().catch(() => {}), CONTROL_MS);
     try {
       for (const position of request.positions) {
+        // A worker that was already polling when its host failed is still given work.
+        if (health?.fault) break;
         batch.position = position;
         // An earlier try, or another run, may have made some since the list was written.
         const missing = await job.missing(work, isWhole ? pending : [pending[position] as number]);
@@ -140,6 +147,11 @@ export class Executor {
             return context.recordLost(work.items[missing[0] as number] as Ref, lost);
           });
         }
+        // The fault is this host's alone, so the item is for another host, and no sign of an outage.
+        if (batch.report.suspects.length > 0 && (await health?.check())) {
+          batch.report.suspects = [];
+          break;
+        }
         batch.report.performed++;
         if (batch.report.suspects.length > 0 || performance.now() - started > request.batch_s * 1000) break;
       }
@@ -148,6 +160,7 @@ export class Executor {
     } finally {
       clearInterval(refreshing);
     }
+    if (health?.fault) log.emit({ event: 'note', detail: `${hostname()} takes no work. ${health.fault}` });
     return batch.report;
   }
 

@@ -3,6 +3,7 @@ import pLimit from 'p-limit';
 import { MAX_SECONDS } from '../../schemas/fields.ts';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { within } from '../async.ts';
+import { noteUse } from '../sandbox/image-use.ts';
 import type { Backend, OpenSandbox, Sandbox } from '../sandbox/sandbox.ts';
 import { type SandboxOpener, withCheck } from '../sandbox/supported.ts';
 import type { Task } from '../tasks/task.ts';
@@ -24,6 +25,7 @@ export function sandboxOpener(
     const environment = { ...task.environment, build_timeout_s, env: expand(task.environment.env, allowed) };
     const sandbox = await (await backend()).open({ ...task, environment }, settings);
     const { image, workdir, defaultUser } = sandbox;
+    noteUse(image);
     return {
       image,
       workdir,
