@@ -157,8 +157,10 @@ async function runTrainer(
 
   const log = logOf(scratch, ended.node);
   const message = `open_instruct exited with status ${ended.status} and no weights. ${log} ends: ${await lastWords(log)}`;
-  if (HOPELESS.includes(ended.status) || /not used by the HfArgumentParser|cd: .*No such/.test(message))
-    throw new FatalError(message);
+  const isMisconfigured = ['not used by the HfArgumentParser', `cd: ${folder}: `].some((sign) =>
+    message.includes(sign),
+  );
+  if (HOPELESS.includes(ended.status) || isMisconfigured) throw new FatalError(message);
   const logged = Math.min((await sizeOf(logOf(scratch, 0))) - loggedBefore, 100_000);
   if ((await lastWords(logOf(scratch, 0), logged)).includes("Training didn't run since")) await dropLastState(scratch);
   job.keepForRetry();
