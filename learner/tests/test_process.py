@@ -47,18 +47,19 @@ TORCHRUN = [
     "--rdzv-backend=c10d",
     "--rdzv-endpoint=127.0.0.1:0",
     "--local-addr=127.0.0.1",
+    Path(__file__).with_name("cramped_learner.py"),
 ]
 
 
 @contextmanager
-def spawn(folder, *options, launcher=()):
+def spawn(folder, *options, program=("-m", "tmax_learner")):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
-    if launcher:
+    if program is TORCHRUN:
         environment["CUDA_VISIBLE_DEVICES"] = ""  # There may be fewer GPUs than ranks.
     with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch, "log")).open("w") as output:
         ready_file = Path(scratch, "ready.json")
         arguments = ["--model", folder, "--precision", "float32", "--ready-file", ready_file, *options]
-        command = [sys.executable, *launcher, "-m", "tmax_learner", *arguments]
+        command = [sys.executable, *program, *arguments]
         with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stderr=output) as process:
             process.ready_file, process.log = ready_file, log
             try:
@@ -118,6 +119,10 @@ def test_concurrent_rollouts_train_on_policy(port):
 
 def sft_body(**changes):
     return train_body([{"tokens": [1, 2], "mask": [0, 1]} | changes])
+
+
+def weights(folder):
+    return flat(tensor for _, tensor in sorted(read_tensors(folder).items()))
 
 
 def updates(port):
@@ -205,10 +210,7 @@ def test_two_ranks_make_the_updates_of_one_and_either_resumes_the_other(start, f
         train(alone, batch, loss)
     first = save(alone, optimizer=True)
 
-    def weights(folder):
-        return flat(tensor for _, tensor in sorted(read_tensors(folder).items()))
-
-    with spawn(first, *flags, launcher=TORCHRUN) as process:
+    with spawn(first, *flags, program=TORCHRUN) as process:
         port = ready(process)
         # Some leave a rank with fewer rows, or none.
         for loss, lines in [(SFT, None), (DPPO | KL, None), (VALUE, [0, 4, 5]), (PPO, [3]), (SFT, []), (VALUE, None)]:
@@ -232,6 +234,17 @@ def test_two_ranks_make_the_updates_of_one_and_either_resumes_the_other(start, f
     assert (weights(tmp_path) - last).norm() < 1e-3 * (weights(first) - last).norm()
     for loss in (VALUE, VALUE, SFT, SFT):
         assert train(resumed, batch, loss)["loss"] == pytest.approx(train(alone, batch, loss)["loss"], rel=1e-4)
+
+
+def test_two_ranks_in_bfloat16_keep_tiny_updates(start, folder_of, tmp_path):
+    alone, batch = start("qwen3", "bfloat16"), branching_batch()
+    with spawn(folder_of("qwen3"), "--precision=bfloat16", program=TORCHRUN) as process:
+        port, settings = ready(process), {"learning_rate": 1e-6, "weight_decay": 0}
+        actual, expected = step(port, train_body(batch, **settings)), train(alone, batch, **settings)
+        assert actual | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, rel=0.01)
+        post(port, "/save", {"dir": str(tmp_path), "optimizer": False})
+    before, after = weights(folder_of("qwen3")), weights(save(alone))
+    assert (weights(tmp_path) - after).abs().mean() < 0.05 * (before - after).abs().mean()
 
 
 def test_exits_when_stdin_ends_during_loading(folder_of):

@@ -32,6 +32,9 @@ def tune_runtime() -> None:
         trim_threshold, mmap_threshold = -1, -3
         for option in (trim_threshold, mmap_threshold):
             ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+        # Aligning a tensor leaves slivers beside it, which in the fast bins would keep free space from merging.
+        largest_fast_bin = 1
+        ctypes.CDLL(None).mallopt(largest_fast_bin, 0)
 
 
 def argument_parser() -> argparse.ArgumentParser:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .policy import Policy, load_model
 from .protocol import TrainRequest
-from .ranks import whole
+from .ranks import KEEPS_BUFFERS, whole
 
 
 def master_weights(policy: Policy) -> dict[str, Tensor]:
@@ -30,6 +30,8 @@ class Optimizer:
         self.copies = [(w, master) for w, master in zip(trained.values(), self.masters, strict=True) if w is not master]
         for weight, _ in self.copies:
             weight.grad_dtype = torch.float32
+        for weight in trained.values() if KEEPS_BUFFERS else ():
+            weight.grad = torch.zeros_like(weight, dtype=torch.float32)
         self.adamw = torch.optim.AdamW(self.masters, fused=True)
         # Allocated now, so that running out of memory cannot interrupt an update.
         self.moments: dict[str, Tensor] = {}
@@ -39,8 +41,7 @@ class Optimizer:
             self.moments |= {f"{name}.{key}": value for key, value in self.adamw.state[master].items()}
 
     def gradient_norm(self) -> float:
-        for weight, master in self.copies:
-            master.grad = weight.grad
+        self._collect()
         gradients = [master.grad for master in self.masters if master.grad is not None]
         return whole(torch.nn.utils.get_total_norm(gradients)).item()
 
@@ -57,6 +58,11 @@ class Optimizer:
             weight.copy_(master)
 
     def zero_grad(self) -> None:
-        self.adamw.zero_grad()
-        for weight, _ in self.copies:
-            weight.grad = None
+        self._collect()
+        self.adamw.zero_grad(set_to_none=not KEEPS_BUFFERS)
+        for weight, master in self.copies:
+            weight.grad = master.grad
+
+    def _collect(self) -> None:
+        for weight, master in self.copies:
+            master.grad = weight.grad

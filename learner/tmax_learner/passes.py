@@ -19,7 +19,7 @@ from .policy import Policy
 from .protocol import Clipped, Dppo, Sft, Value
 
 LOGITS_PER_CHUNK = 2**27
-# What a layer keeps for backward, as a multiple of its input: about 30 in Llama, and up to 50 in Qwen3.5.
+# What a layer keeps for backward, as a multiple of its input: 33 to 41 in Qwen3.5 with fused kernels.
 ACTIVATIONS_PER_INPUT = 40
 
 
@@ -77,9 +77,8 @@ def backward(policy: Policy, reference: Policy | None, row: Row, loss: Sft | Dpp
     hidden = forward(policy, row, nodes)
 
     # The head runs backward chunk by chunk, up to these cuts, so that a long row's logits never exist at once.
-    uncut = [hidden, policy.head.weight]
-    cuts = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in uncut]
-    states, head = cuts
+    states = hidden.detach().requires_grad_()
+    head = policy.head.weight.detach().requires_grad_(policy.head.weight.requires_grad)
     head.grad_dtype = torch.float32
 
     def terms_of(chunk: slice, lines: Tensor, given: dict[str, Tensor]) -> Terms:
@@ -106,6 +105,8 @@ def backward(policy: Policy, reference: Policy | None, row: Row, loss: Sft | Dpp
         parts.append({name: values.detach().double() for name, values in terms.items()})
     if reference:
         reference.release()
-    trained = [(tensor, cut.grad) for tensor, cut in zip(uncut, cuts, strict=True) if cut.grad is not None]
-    torch.autograd.backward(*zip(*trained, strict=True))
+    if head.requires_grad:
+        policy.head.weight.backward(head.grad)
+        head.grad = None
+    hidden.backward(states.grad)
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

@@ -19,6 +19,8 @@ _launched = os.environ if "TORCHELASTIC_RUN_ID" in os.environ else {}
 RANK = int(_launched.get("RANK", 0))
 COUNT = int(_launched.get("WORLD_SIZE", 1))
 DEVICE = torch.device(f"cuda:{_launched.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu")
+# A lone process on a CPU keeps its large buffers: making them anew at each step fragments the heap without end.
+KEEPS_BUFFERS = COUNT == 1 and DEVICE.type == "cpu"
 
 # Messages go apart from tensors: ranks wait for the next one for hours, which NCCL's watchdog would take for a hang.
 _messages: Any = None

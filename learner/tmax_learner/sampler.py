@@ -13,7 +13,8 @@ from torch import Tensor
 from .cohort_decoder import CohortDecoder
 from .policy import Policy
 from .protocol import CompletionRequest, Refusal
-from .tree_decoder import TreeDecoder
+from .ranks import KEEPS_BUFFERS
+from .tree_decoder import PrefixCache, TreeDecoder
 
 MAX_BATCH = 128
 
@@ -82,8 +83,11 @@ class Sampler:
         self.completions.append(Completion(request, reply, Random(str(seed)), list(request.prompt)))
 
     def forget(self) -> None:
-        """Frees every key and value. Unfinished completions recompute theirs with the weights they then find."""
-        self.decoder = None
+        """Drops every key and value. Unfinished completions recompute theirs with the weights they then find."""
+        if KEEPS_BUFFERS and isinstance(self.decoder, TreeDecoder):
+            self.decoder.cache = PrefixCache(self.decoder.cache.capacity)
+        else:
+            self.decoder = None
 
     def fail(self, refusal: Refusal) -> None:
         for completion in self.completions[:MAX_BATCH]:

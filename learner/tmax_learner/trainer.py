@@ -78,7 +78,8 @@ class Trainer:
             for name, value in metrics.items():
                 if not np.isfinite(value):
                     raise Refusal(422, f"{name} is {value}; the weights are unchanged")
-            optimizer.step(request, metrics["grad_norm"])
+            if trained:
+                optimizer.step(request, metrics["grad_norm"])
         finally:
             optimizer.zero_grad()
         self.updates += 1
