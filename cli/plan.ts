@@ -1,7 +1,10 @@
+import { type Estimate, estimate } from '../engine/estimates/estimate.ts';
 import { loadRecipe } from '../engine/recipe/load.ts';
+import { spending } from '../engine/runs/budget.ts';
 import { type PlannedStage, plan } from '../engine/runs/plan.ts';
 import { withFresh, withGenerations } from '../engine/runs/run.ts';
 import { Store } from '../engine/store/store.ts';
+import { ESTIMATE_COLUMNS, estimateCells, estimateNotes, totalOf } from './estimates.ts';
 import { print, printJson, table } from './output.ts';
 
 export interface RecipeOptions {
@@ -22,16 +25,35 @@ export async function loadAndPlan(recipe: string, { set, fresh }: RecipeOptions)
 }
 
 export async function planCommand(recipe: string, options: RecipeOptions): Promise<void> {
-  const { experiment, stages } = await loadAndPlan(recipe, options);
+  const { store, experiment, stages } = await loadAndPlan(recipe, options);
+  const { name, budget_usd } = experiment;
+  const estimates = await estimate(store, experiment, stages);
+  const total = totalOf([...estimates.values()]);
+  const spent_usd = await spending(store, name).total();
   if (options.json) {
     const entries = stages.map(({ name, ...stage }) => [
       name,
-      { ...stage, reused: stage.action === 'reuse', end: undefined },
+      {
+        ...stage,
+        reused: stage.action === 'reuse',
+        end: undefined,
+        progress: undefined,
+        estimate: estimates.get(name),
+      },
     ]);
-    return printJson({ name: experiment.name, stages: Object.fromEntries(entries) });
+    return printJson({ name, stages: Object.fromEntries(entries), estimate: total, spent_usd, budget_usd });
   }
-  print(table(stages.map((stage) => [stage.name, stage.uses, describe(stage)])));
+  const rows = stages.map((stage) => [
+    stage.name,
+    stage.uses,
+    describe(stage),
+    ...estimateCells(estimates.get(stage.name) as Estimate),
+  ]);
+  print(
+    table([['stage', 'uses', 'action', ...ESTIMATE_COLUMNS], ...rows, ['total', '', '', ...estimateCells(total)]], 3),
+  );
   for (const { name, notes } of stages) for (const note of notes) print(`${name}: ${note}`);
+  for (const note of estimateNotes(estimates, spent_usd, budget_usd)) print(note);
 }
 
 function describe(stage: PlannedStage): string {

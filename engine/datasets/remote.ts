@@ -25,11 +25,12 @@ export type Remote =
   | { dataset: HubCommit; path: string; selection: Selection };
 
 /** Pinned here, so that published scores can be compared whatever a registry comes to say. */
-const PINNED: Record<string, GitPath> = {
+const PINNED: Record<string, GitPath & { tasks: number }> = {
   'terminal-bench@2.0': {
     url: 'https://github.com/laude-institute/terminal-bench-2.git',
     commit: '69671fbaac6d67a7ef0dfec016cc38a64ef7a77c',
     path: '',
+    tasks: 89,
   },
 };
 
@@ -69,6 +70,14 @@ export async function resolveRemote(settings: StageSettings<'import'>, folder: s
     listed.push({ name, url, commit, path: inside(path) });
   }
   return { listed };
+}
+
+/** Undefined if only a download can tell. */
+export function mostTasksIn(remote: Remote): number | undefined {
+  if ('hub' in remote) return remote.hub.length;
+  if ('listed' in remote) return remote.listed.length;
+  return Object.values(PINNED).find(({ commit }) => 'repository' in remote && remote.repository.commit === commit)
+    ?.tasks;
 }
 
 /** Downloads what is not in the user's cache yet. Archives are unpacked in `scratch`. */

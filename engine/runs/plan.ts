@@ -4,9 +4,16 @@ import type { Ref, Store } from '../store/store.ts';
 import type { StageEnd } from './results.ts';
 import { StageJob } from './stage-job.ts';
 
+/** Of one piece of a stage's work. */
+export interface Progress {
+  /** The share of its items that are missing. */
+  left: number;
+  stored: Ref[];
+}
+
 export type PlannedStage = { name: string; uses: Uses; needs: string[]; notes: string[] } & (
   | { action: 'reuse'; end: StageEnd }
-  | { action: 'run'; unit: string; total: number; pending: number }
+  | { action: 'run'; unit: string; total: number; pending: number; progress: Progress[] }
   /** Its key depends on results that do not exist yet. Items that turn out the same will still be reused. */
   | { action: 'wait'; after: string[] }
 );
@@ -31,9 +38,14 @@ export async function plan(store: Store, experiment: Experiment): Promise<Planne
       continue;
     }
     const { unit, total } = job.size();
-    const pending = (await job.pending()).flat().length;
+    const missing = await job.pending();
+    const pending = missing.flat().length;
+    const progress = job.work().map(({ items }, at) => {
+      const absent = new Set(missing[at]);
+      return { left: absent.size / (items.length || 1), stored: items.filter((_, index) => !absent.has(index)) };
+    });
     const notes = pending < total ? job.reuseNotes : [];
-    planned.push({ name, uses, needs, notes, action: 'run', unit, total, pending });
+    planned.push({ name, uses, needs, notes, action: 'run', unit, total, pending, progress });
   }
   return planned;
 }

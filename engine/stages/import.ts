@@ -28,7 +28,7 @@ interface Local {
 type Checked = FoundTask & TaskFolder;
 
 /** A large folder, an archive or a download. A worker reads it, once, and packs its tasks. */
-type Dataset = (Local & { stamp: string }) | (Local & { archive_digest: string }) | { remote: Remote };
+type Dataset = (Local & { stamp: string; count: number }) | (Local & { archive_digest: string }) | { remote: Remote };
 
 /** A folder of a few tasks is read with the recipe, so its faults come with the recipe's. */
 export type Import = { found: Checked[] } | Dataset;
@@ -57,7 +57,7 @@ export const importTasks: StageKind<'import', Import> = {
         throw new UsageError(`${displayPath(path)} is not a folder, nor a .zip, .tar, .tar.gz, .tgz or .parquet file`);
       }
       const folders = select(taskFolders(path), local.selection);
-      if (folders.length > FEW_TASKS) return { ...local, stamp: await stampTasks(folders) };
+      if (folders.length > FEW_TASKS) return { ...local, stamp: await stampTasks(folders), count: folders.length };
       const found = await readTasks(folders, byPath);
       return { found: found.map((task, at) => ({ ...(folders[at] as TaskFolder), ...task })) };
     });
