@@ -4,10 +4,13 @@ const SETTINGS = [
   'chat_template.jinja',
   'config.json',
   'generation_config.json',
+  'preprocessor_config.json',
+  'processor_config.json',
   'special_tokens_map.json',
   'tokenizer.json',
   'tokenizer.model',
   'tokenizer_config.json',
+  'video_preprocessor_config.json',
 ];
 
 /** What loading a model reads. A new README or an ONNX copy changes no result. */
