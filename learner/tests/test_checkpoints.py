@@ -16,6 +16,7 @@ from support import (
     save,
     train,
 )
+from tiny_model import write_model
 from transformers import AutoModelForImageTextToText
 
 from tmax_learner import checkpoint
@@ -77,3 +78,11 @@ def test_qwen35_keeps_the_layout_of_its_release(start, precision, monkeypatch):
     assert whole.dtype == start(folder, precision).policy.dtype == after["lm_head.weight"].dtype
     expected = pytest.approx(learner_logprobs(learner, tokens), abs=1e-4 if precision == "float32" else 0.2)
     assert reference_logprobs(whole, tokens).tolist() == expected
+
+
+def test_buffers_and_weights_that_loading_converts_are_saved_as_they_came(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SHARD_BYTES", 10_000)
+    write_model(tmp_path, "glm4_moe", n_routed_experts=4, num_experts_per_tok=2, moe_intermediate_size=16)
+    before, after = read_tensors(tmp_path), read_tensors(save(start(tmp_path)))
+    assert any(key.endswith("e_score_correction_bias") for key in before)
+    torch.testing.assert_close(after, before, rtol=0, atol=0)

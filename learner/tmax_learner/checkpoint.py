@@ -70,7 +70,8 @@ class Layout:
                 write_file(folder / name, content)
 
         dtype = getattr(torch, precision)
-        files = write_shards(folder, "model", ((name, weight.to(dtype)) for name, weight in weights), stored)
+        cast = ((name, weight.to(dtype) if weight.is_floating_point() else weight) for name, weight in weights)
+        files = write_shards(folder, "model", cast, stored)
         on_first_rank(describe)
 
 

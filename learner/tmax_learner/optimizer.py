@@ -9,7 +9,7 @@ from .ranks import KEEPS_BUFFERS, whole
 
 
 def master_weights(policy: Policy) -> dict[str, Tensor]:
-    """Every weight, as exactly as it is known. FSDP's shards are float32 already."""
+    """Every weight and saved buffer, as exactly as it is known. FSDP's shards are float32 already."""
     weights: dict[str, Tensor] = dict(policy.model.named_parameters())
     rounded = {name: w for name, w in weights.items() if w.requires_grad and w.dtype != torch.float32}
     # Read again rather than cast up, because the folder may hold more precision than the policy kept.
@@ -18,7 +18,8 @@ def master_weights(policy: Policy) -> dict[str, Tensor]:
     for name, weight in rounded.items():
         source = stored[name] if name in stored and stored[name].shape == weight.shape else weight
         weights[name] = source.detach().to(policy.device, torch.float32, copy=True)
-    return weights
+    saved = policy.model.state_dict()
+    return weights | {name: buffer for name, buffer in policy.model.named_buffers() if name in saved}
 
 
 class Optimizer:
