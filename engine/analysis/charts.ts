@@ -26,12 +26,10 @@ export interface Chart {
 }
 
 /** Tasks name their own values, and XML cannot hold control characters. */
+const printable = (text: string) => text.toWellFormed().replace(/[\p{Cc}\ufffe\uffff]/gu, ' ');
+
 function shown(text: string | number): string {
-  const characters = [
-    ...String(text)
-      .toWellFormed()
-      .replace(/[\p{Cc}\ufffe\uffff]/gu, ' '),
-  ];
+  const characters = [...String(text)];
   return characters.length > MAX_LABEL_CHARS
     ? `${characters.slice(0, MAX_LABEL_CHARS - 1).join('')}…`
     : characters.join('');
@@ -53,7 +51,7 @@ export function bars(chart: Chart, isOrdered = false): string {
   const format = formatOf(chart);
   const reach = ({ value, error = 0 }: Point, sign: number) =>
     Math.min(Math.max(0, value + sign * error), chart.unit === 'percent' ? 1 : Number.POSITIVE_INFINITY);
-  const marginLeft = widthOf(categories) + 16;
+  const marginLeft = widthOf(categories) + 30;
   const cut = groups.length > MAX_BARS ? `, the first ${MAX_BARS} of ${groups.length}` : '';
   const place = { fy: 'at', y: 'series' };
   return draw(series, {
@@ -66,7 +64,6 @@ export function bars(chart: Chart, isOrdered = false): string {
       domain: [0, Math.max(...points.map((point) => reach(point, 1))) || 1],
       ticks: 5,
       tickFormat: format,
-      grid: true,
     },
     y: { domain: series, axis: null, padding: 0.05 },
     fy: { domain: categories, label: null, axis: 'left', tickFormat: shown, padding: 7 / (series.length * 13 + 7) },
@@ -152,5 +149,5 @@ function draw(series: string[], options: Plot.PlotOptions & { width: number; hei
     color: '#222',
   };
   for (const [name, value] of Object.entries(attributes)) svg.setAttribute(name, String(value));
-  return `${svg.outerHTML}\n`;
+  return `${printable(svg.outerHTML)}\n`;
 }

@@ -4,8 +4,8 @@ import type { StageContext } from '../stages/stage.ts';
 import { mapTasks } from '../tasks/library.ts';
 import type { Criterion, Drop, Given } from './criterion.ts';
 import { toCsv } from './csv.ts';
+import { openLosses, resolveStages } from './inputs.ts';
 import { findRepeats, findSimilar } from './similarity.ts';
-import { resolveStages } from './stage-names.ts';
 import { WordRuns } from './word-runs.ts';
 
 /** Enough to recognise a match by, and little enough for a corpus that matches whole. */
@@ -23,7 +23,7 @@ const resolveAgainst =
 /** A suite that is incomplete lacks tasks that could have matched, so the result is not final. */
 function suitesOf(against: string[], input: StageContext['input']) {
   const suites = against.map((stage) => ({ stage, tasks: input(stage).tasks ?? [] }));
-  return { suites, losses: against.flatMap((stage) => input(stage).losses ?? []) };
+  return { suites, losses: against.flatMap((stage) => openLosses(input(stage))) };
 }
 
 export const decontaminate: Criterion<Given<'decontaminate'>, Against<Given<'decontaminate'>>> = {

@@ -3,14 +3,13 @@ import { groupBy, mean, sum } from '../collections.ts';
 import { FatalError, UsageError } from '../errors.ts';
 import type { GatedTask } from '../generation/gates.ts';
 import { suggest } from '../recipe/faults.ts';
-import { lossesOf } from '../stages/episodes.ts';
 import type { EpisodeEntry } from '../stages/stage.ts';
 import { mapTasks } from '../tasks/library.ts';
 import type { TaskRef } from '../tasks/task.ts';
 import { SeenAxes, valuesOn } from './axes.ts';
 import type { Criterion, Drop, Given, Sieve } from './criterion.ts';
 import { drawTasks, lotOf } from './draws.ts';
-import { resolveStages } from './stage-names.ts';
+import { openLosses, resolveStages } from './inputs.ts';
 
 const each =
   (judge: (task: TaskRef) => Drop | undefined): Sieve['apply'] =>
@@ -78,7 +77,7 @@ export const pass_rate: Criterion<Given<'pass_rate'>> = {
     const episodes = input(from).episodes ?? [];
     const rates = passRates(episodes);
     // A lost episode could have changed its task's fate, so the result is not final.
-    const losses = lossesOf(episodes);
+    const losses = openLosses(input(from));
     return {
       identity: { rates: [...rates], above, below, losses },
       losses,

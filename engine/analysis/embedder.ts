@@ -3,7 +3,7 @@ import { Tokenizer } from '@huggingface/tokenizers';
 import type { Embedding } from '../../schemas/stages/filter.ts';
 import { FatalError, messageOf } from '../errors.ts';
 import { readJson } from '../store/store.ts';
-import { onnxRuntime } from './onnx-runtime.ts';
+import { onnxRuntime, SESSION_OPTIONS } from './onnx-runtime.ts';
 
 /** Bounds the work on one instruction. Real ones are a tenth as long. */
 const MAX_CHARS = 32_000;
@@ -23,7 +23,7 @@ export async function openEmbedder(
     throw new FatalError(`${join(folder, file)} does not work as an embedding model: ${messageOf(error)}`);
   };
   const tokenizer = new Tokenizer(await readJson(join(folder, 'tokenizer.json')), {});
-  const session = await InferenceSession.create(join(folder, file)).catch(refuse);
+  const session = await InferenceSession.create(join(folder, file), SESSION_OPTIONS).catch(refuse);
 
   // The tokens that the model expects around a text, such as [CLS] and [SEP].
   const framed = tokenizer.encode('a').ids;

@@ -15,8 +15,9 @@ import { validated } from '../recipe/validate.ts';
 import { findYaml, readYaml } from '../recipe/yaml-file.ts';
 import { describeLosses, type StageContext, type Work } from '../stages/stage.ts';
 import { itemRef, type Ref } from '../store/store.ts';
+import { summarizeTask } from '../tasks/define.ts';
 import { contentOf } from '../tasks/files.ts';
-import { mapTasks, taskFiles } from '../tasks/library.ts';
+import { taskFiles } from '../tasks/library.ts';
 import type { TaskRef } from '../tasks/task.ts';
 import { template } from '../text.ts';
 import type { Vocabulary } from './vocabulary.ts';
@@ -173,16 +174,14 @@ export class Labels {
   }
 
   async #excerpts(task: TaskRef): Promise<Record<keyof typeof MAX_CHARS, string>> {
-    const { store } = this.#context;
-    const files = await taskFiles(store, task);
+    const files = await taskFiles(this.#context.store, task);
     const firstOf = (...patterns: RegExp[]) => {
       const [file] = patterns.flatMap((pattern) => files.filter(({ path }) => pattern.test(path)));
       return file?.type === 'text' || file?.type === 'file' ? contentOf(file).toString() : '';
     };
-    const [instruction = ''] = await mapTasks(store, [task], ({ instruction }) => instruction);
     const cut = (text: string, limit: number) => text.slice(0, limit).toWellFormed();
     return {
-      instruction: cut(instruction, MAX_CHARS.instruction),
+      instruction: cut(summarizeTask(files).instruction, MAX_CHARS.instruction),
       dockerfile: cut(firstOf(/^environment\/Dockerfile$/), MAX_CHARS.dockerfile),
       verifier: cut(
         firstOf(/^tests\/test_(final_state|outputs)\.py$/, /^tests\/check\.sh$/, /tests\/test\.sh$/),

@@ -1,11 +1,18 @@
 import { createRequire } from 'node:module';
 import { execa } from 'execa';
 import type * as Onnx from 'onnxruntime-common';
+import pLimit from 'p-limit';
 import { FatalError, messageOf } from '../errors.ts';
 import { cachePath, packagePath } from '../paths.ts';
 import { readJson, Store } from '../store/store.ts';
 
 const PACKAGE = 'onnxruntime-node';
+
+/** Stages that start together install it once. */
+const inTurn = pLimit(1);
+
+/** Idle threads would otherwise spin, on cores that a worker shares with its sandboxes. */
+export const SESSION_OPTIONS = { extra: { session: { intra_op: { allow_spinning: '0' } } } };
 
 /**
  * The copy that is installed beside this package, or else one in the user's cache. It is not a plain dependency because
@@ -22,14 +29,13 @@ export async function onnxRuntime(): Promise<typeof Onnx> {
   );
   const wanted = `${PACKAGE}@${peerDependencies[PACKAGE]}`;
   const cache = new Store(cachePath('node'));
-  if (!(await cache.has(wanted))) {
-    await cache.commit(wanted, (folder) =>
-      execa('npm', ['install', '--ignore-scripts', '--no-audit', '--no-fund', '--prefix', folder, wanted]).catch(
-        (error) => {
-          throw new FatalError(`Embeddings need ${wanted}, and npm cannot install it: ${messageOf(error)}`);
-        },
-      ),
-    );
-  }
+  await inTurn(async () => (await cache.has(wanted)) || cache.commit(wanted, (folder) => install(wanted, folder)));
   return createRequire(cache.path(wanted, 'package.json'))(PACKAGE);
 }
+
+const install = (wanted: string, folder: string) =>
+  execa('npm', ['install', '--ignore-scripts', '--no-audit', '--no-fund', '--prefix', folder, wanted]).catch(
+    (error) => {
+      throw new FatalError(`Embeddings need ${wanted}, and npm cannot install it: ${messageOf(error)}`);
+    },
+  );

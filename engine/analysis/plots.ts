@@ -21,15 +21,17 @@ export function plotsOf(tables: Tables): Record<string, string> {
     [at, value]: [string, string],
     words: Omit<Chart, 'points'>,
   ) => {
+    const hasOneCorpus = rows.every(({ corpus }) => corpus === rows[0]?.corpus);
     const points = rows
       .filter((row) => typeof row[value] === 'number')
       .map((row) => ({
-        series: seriesOf(row),
+        series: seriesOf(row, hasOneCorpus),
         at: row[at] as string | number,
         value: row[value] as number,
         error: value === 'mean_reward' ? Number(row.standard_error) : undefined,
       }));
-    if (points.length > 0) files[`${name}.svg`] = draw({ ...words, points });
+    if (points.some(({ value }) => value !== 0 || words.unit === 'percent'))
+      files[`${encodeURIComponent(name)}.svg`] = draw({ ...words, points });
   };
   const shareOfTasks = { measure: 'Share of tasks', unit: 'percent' } as const;
   const byAxis = (rows: Row[]) => groupBy(rows, ({ axis }) => String(axis));
@@ -63,5 +65,5 @@ export function plotsOf(tables: Tables): Record<string, string> {
 
 const spoken = (axis: string) => axis.replaceAll('_', ' ');
 
-const seriesOf = ({ corpus, run, source }: Row) =>
-  `${[corpus, run].filter(Boolean).join(': ')}${source === 'model-labelled' ? ' (model-labelled)' : ''}`;
+const seriesOf = ({ corpus, run, source }: Row, hasOneCorpus: boolean) =>
+  `${[!(run && hasOneCorpus) && corpus, run].filter(Boolean).join(': ')}${source === 'model-labelled' ? ' (model-labelled)' : ''}`;

@@ -3,7 +3,7 @@ import type { Transcript } from '../agent/outcome.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { tally } from '../collections.ts';
 import { UsageError } from '../errors.ts';
-import { displayPath } from '../recipe/yaml-file.ts';
+import { displayPath, resolvePath } from '../recipe/yaml-file.ts';
 import { readHarborResult } from '../report/harbor-result.ts';
 import type { ScoredEpisode } from '../report/metrics.ts';
 import { priced, type ScoredManifest } from '../report/stage-result.ts';
@@ -42,11 +42,19 @@ export function runsOfStage(stage: string, { entrants, episodes }: ScoredManifes
   });
 }
 
-export async function runsOfJob(folder: string): Promise<Run[]> {
+/** A job is known by its folder's name, or by its whole path if two have one name. */
+export async function runsOfJobs(paths: string[], from: string): Promise<Run[]> {
+  const isClear = new Set(paths.map((path) => basename(path))).size === paths.length;
+  return (
+    await mapLimit(paths, 1, (path) => runsOfJob(isClear ? basename(path) : path, resolvePath(from, path)))
+  ).flat();
+}
+
+async function runsOfJob(name: string, folder: string): Promise<Run[]> {
   const cells = (await readHarborResult(folder))?.cells;
   if (!cells) throw new UsageError(`${displayPath(folder)} is not a Harbor job: it holds no trials`);
   return cells.map(({ model, suite, harness, episodes }) => ({
-    name: [basename(folder), ...(cells.length > 1 ? [model, suite] : [])].join('/'),
+    name: [name, ...(cells.length > 1 ? [model, suite] : [])].join('/'),
     model,
     harness,
     // A job is saved with the recipe, so the text of its failures stays behind.

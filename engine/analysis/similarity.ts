@@ -1,4 +1,4 @@
-import { onnxRuntime } from './onnx-runtime.ts';
+import { onnxRuntime, SESSION_OPTIONS } from './onnx-runtime.ts';
 
 /** Vectors of length 1, one after another. */
 export interface Vectors {
@@ -81,7 +81,7 @@ class Products {
 
   static async open(): Promise<Products> {
     const runtime = await onnxRuntime();
-    return new Products(runtime, await runtime.InferenceSession.create(productGraph()));
+    return new Products(runtime, await runtime.InferenceSession.create(productGraph(), SESSION_OPTIONS));
   }
 
   async all(queries: Vectors, keys: Vectors): Promise<Float32Array> {

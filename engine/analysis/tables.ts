@@ -1,4 +1,4 @@
-import { sum } from '../collections.ts';
+import { lookup, sum } from '../collections.ts';
 import type { Row } from './csv.ts';
 import type { Corpus, Difficulty, Performance, Profile, RunProfile } from './profile.ts';
 
@@ -26,6 +26,7 @@ const labelledAxes = ({ axes }: Profile) => Object.keys(axes).filter((axis) => a
 /** The analysis as tidy tables, by name. The plots are drawn from these. */
 export function tablesOf(profiles: Profile[]) {
   const ks = ksOf(profiles.flatMap(({ runs }) => runs));
+  const axisNames = [...new Set(profiles.flatMap(({ axes }) => Object.keys(axes)))];
   const forRuns = (rows: (run: RunProfile, profile: Profile) => Row[]) =>
     profiles.flatMap((profile) =>
       profile.runs.flatMap((run) =>
@@ -37,17 +38,17 @@ export function tablesOf(profiles: Profile[]) {
     summary: profiles.flatMap((profile): Row[] => {
       const corpus = { corpus: profile.name, tasks: profile.tasks };
       const balances = {
-        ...Object.fromEntries(Object.entries(profile.axes).map(([axis, { balance }]) => [`${axis}_balance`, balance])),
+        ...Object.fromEntries(axisNames.map((axis) => [`${axis}_balance`, lookup(profile.axes, axis)?.balance])),
         model_labelled: labelledAxes(profile).join(' '),
       };
       if (profile.runs.length === 0) return [{ ...corpus, ...balances }];
       return profile.runs.map((run) => ({
         ...corpus,
+        ...balances,
         run: run.name,
         model: run.model,
         harness: run.harness,
         ...figuresOf(run, ks),
-        ...balances,
       }));
     }),
     composition: profiles.flatMap(({ name, axes, tasks: total }) =>
@@ -95,12 +96,18 @@ export function tablesOf(profiles: Profile[]) {
 export type Tables = ReturnType<typeof tablesOf>;
 
 /** One row for each task. */
-export function taskRows(corpus: Corpus, axes: string[], { runs }: Profile, difficulty: Difficulty): Row[] {
+export function taskRows(
+  corpus: Corpus,
+  axes: string[],
+  { runs, axes: present }: Profile,
+  difficulty: Difficulty,
+): Row[] {
   const model_labelled = corpus.model_labelled.join(' ');
+  const columns = Object.keys(present).map((axis) => [`axis:${axis}`, axes.indexOf(axis)] as const);
   return corpus.tasks.map(({ name, digest, values }, index) => {
     const { tier, rates } = difficulty[index] as Difficulty[number];
     const row: Row = { corpus: corpus.name, task: name, digest, model_labelled, tier };
-    for (const [at, axis] of axes.entries()) row[`axis:${axis}`] = values[at]?.join('; ');
+    for (const [column, at] of columns) row[column] = values[at]?.join('; ');
     for (const [at, run] of runs.entries()) row[`pass_rate:${run.name}`] = rates[at];
     return row;
   });

@@ -1,17 +1,16 @@
 import { USUAL_AXES } from '../../schemas/stages/analyze.ts';
 import { SeenAxes, valuesOn } from '../analysis/axes.ts';
 import { type Row, toCsv } from '../analysis/csv.ts';
+import { openLosses, resolveStages } from '../analysis/inputs.ts';
 import { type Labelling, Labels, resolveLabelling } from '../analysis/labels.ts';
 import { bucketCounts, type Corpus, profile } from '../analysis/profile.ts';
-import { type Run, runsOfJob, runsOfStage } from '../analysis/runs.ts';
-import { resolveStages } from '../analysis/stage-names.ts';
+import { type Run, runsOfJobs, runsOfStage } from '../analysis/runs.ts';
 import { tablesOf, taskRows } from '../analysis/tables.ts';
 import { type Vocabulary, vocabularyOf } from '../analysis/vocabulary.ts';
 import { mapLimit } from '../async.ts';
 import { FatalError } from '../errors.ts';
 import { resolveTaxonomy } from '../generation/mix.ts';
 import { knownByName } from '../models/source.ts';
-import { resolvePath } from '../recipe/yaml-file.ts';
 import type { ScoredManifest } from '../report/stage-result.ts';
 import { mapTasks } from '../tasks/library.ts';
 import type { StageContext, StageKind } from './stage.ts';
@@ -41,16 +40,14 @@ export const analyze: StageKind<'analyze', Analyze> = {
     const taxonomy = await resolveTaxonomy({ mix, domains }, scope);
     const vocabulary = taxonomy ? vocabularyOf(taxonomy) : {};
     const tasks = await resolveStages(scope, ['tasks'], settings.tasks, 'tasks');
-    const jobs = await scope.resolve('jobs', (folder) =>
-      mapLimit([settings.jobs ?? []].flat(), 1, (path) => runsOfJob(resolvePath(folder, path))),
-    );
+    const jobs = await scope.resolve('jobs', (folder) => runsOfJobs([settings.jobs ?? []].flat(), folder));
     return {
       tasks,
       played: [
         ...(await resolveStages(scope, ['episodes'], settings.episodes, 'episodes')),
         ...(await resolveStages(scope, ['scores'], settings.scores, 'scores')),
       ],
-      jobs: jobs?.flat(),
+      jobs,
       axes: settings.axes === undefined ? undefined : [settings.axes].flat(),
       buckets,
       vocabulary,
@@ -91,7 +88,7 @@ export const analyze: StageKind<'analyze', Analyze> = {
             ...Object.fromEntries(filled.map(([name, rows]) => [`${name}.csv`, toCsv(rows)])),
             ...(await import('../analysis/plots.ts')).plotsOf(tables),
           },
-          losses: [...(labelled?.losses ?? []), ...played.flatMap(({ manifest }) => manifest.losses ?? [])],
+          losses: [...(labelled?.losses ?? []), ...played.flatMap(({ manifest }) => openLosses(manifest))],
         };
       },
     };

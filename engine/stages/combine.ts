@@ -2,7 +2,7 @@ import type { StageSettings } from '../../schemas/stages/index.ts';
 import { SeenAxes, valuesOn } from '../analysis/axes.ts';
 import { toCsv } from '../analysis/csv.ts';
 import { drawTasks } from '../analysis/draws.ts';
-import { resolveStages } from '../analysis/stage-names.ts';
+import { resolveStages } from '../analysis/inputs.ts';
 import { groupBy, tally } from '../collections.ts';
 import { FatalError } from '../errors.ts';
 import { gatherTasks, mapTasks } from '../tasks/library.ts';

@@ -64,7 +64,7 @@ export const criteria = {
     Strict(
       {
         against: Names("The stages that give the benchmarks' tasks."),
-        threshold: Positive('The least cosine similarity that counts.', 0.8, 1),
+        threshold: Positive('The least cosine similarity that counts.', 0.63, 1),
       },
       { description: "Drops the tasks whose instruction means nearly the same as a benchmark task's." },
     ),
