@@ -15,7 +15,7 @@ import { DEFAULT_ADDRESS, DEFAULT_PORT, isListening, serverOf } from './temporal
 /** Longer than a dead worker's activities take to time out. */
 const CANCEL_TIMEOUT_S = 60;
 
-async function locate(store: Store, name: string): Promise<OpenRun | undefined> {
+export async function locate(store: Store, name: string): Promise<OpenRun | undefined> {
   const address =
     process.env.TEMPORAL_ADDRESS ||
     (await serverOf(store, name)) ||
@@ -38,12 +38,13 @@ async function statusOf(store: Store, name: string) {
   const watcher = await RunWatcher.open(store, run);
   await watcher.read();
   const progress = await watcher.status(open ? Date.now() : watcher.lastHeard);
-  const ended = (await store.find<RunResult>(run.folder, 'result.json'))?.status ?? 'stopped';
-  for (const stage of Object.values(progress.stages)) {
+  const result = await store.find<RunResult>(run.folder, 'result.json');
+  for (const [stageName, stage] of Object.entries(progress.stages)) {
+    if (result?.stages[stageName]?.reused) stage.status = 'reused';
     if (!open && ['running', 'paused'].includes(stage.status)) stage.status = 'stopped';
   }
   const isWaiting = progress.paused || Object.values(progress.stages).some(({ status }) => status === 'paused');
-  const status = open ? (isWaiting ? 'paused' : 'running') : ended;
+  const status = open ? (isWaiting ? 'paused' : 'running') : (result?.status ?? 'stopped');
   return { ...progress, status, dir: store.path(run.folder) };
 }
 

@@ -63,6 +63,21 @@ program
   .option('--json', 'print one JSON document')
   .action(async (dir, options) => (await import('./report.ts')).reportCommand(dir, options));
 
+recipeCommand('fetch')
+  .description("get a recipe's tasks, weights and images onto this host, so that it then runs offline")
+  .action(async (recipe, options) => (await import('./fetch.ts')).fetchCommand(recipe, options));
+
+program
+  .command('gc')
+  .description('free what no kept run refers to, orphaned containers, and images over the budget')
+  .option('--keep <n>', 'keep only the last n runs of each name (default: all)')
+  .option('--forget <name>', 'keep no run of this name; may be repeated', collect)
+  .option('--min-age <hours>', 'leave anything newer than this', '24')
+  .option('--dry-run', 'only show what the store would lose')
+  .option(...CONFIG)
+  .option('--json', 'print one JSON document')
+  .action(async (options) => (await import('./gc.ts')).gcCommand(options));
+
 const control = () => import('./control.ts');
 const liveCommand = (name: string, description: string) =>
   program.command(name).description(description).argument('<name>', "the recipe's name");

@@ -4,7 +4,7 @@ import { apiKey } from '../engine/models/api-key.ts';
 import type { Experiment, ResolvedStage } from '../engine/recipe/load.ts';
 import { displayPath } from '../engine/recipe/yaml-file.ts';
 import type { RunResult } from '../engine/runs/results.ts';
-import { runResult } from '../engine/runs/run.ts';
+import { recordReuse } from '../engine/runs/run.ts';
 import type { Store } from '../engine/store/store.ts';
 import { plain, print, printJson } from './output.ts';
 import { loadAndPlan, type RecipeOptions } from './plan.ts';
@@ -20,22 +20,27 @@ export interface RunOptions extends RecipeOptions {
 
 export async function runCommand(recipe: string, options: RunOptions): Promise<void> {
   requeueOnWarning();
-  const { store, experiment, stages } = await loadAndPlan(recipe, options);
-  const reused = Object.fromEntries(
-    stages.flatMap((stage) => (stage.action === 'reuse' ? [[stage.name, stage.end]] : [])),
-  );
-  const toRun = experiment.stages.filter(({ name }) => !Object.hasOwn(reused, name));
-  if (!process.env.TEMPORAL_ADDRESS) await checkHost(toRun);
-
-  const result =
-    toRun.length > 0 || options.replace
-      ? await execute(store, experiment, recipe, options)
-      : await runResult(store, experiment, reused);
+  const result = await runOrReuse(await loadAndPlan(recipe, options), recipe, options);
   if (options.json) printJson(result);
   else print(plain(summary(result)));
   if (result.status === 'done') return;
   console.log(`The run is ${result.status}. The same command goes on from here.`);
   process.exitCode = 1;
+}
+
+/** A run that would reuse every stage needs no server. */
+export async function runOrReuse(
+  { store, experiment, stages }: Awaited<ReturnType<typeof loadAndPlan>>,
+  recipe: string,
+  options: RunOptions,
+): Promise<RunResult> {
+  const reused = Object.fromEntries(
+    stages.flatMap((stage) => (stage.action === 'reuse' ? [[stage.name, stage.end]] : [])),
+  );
+  const toRun = experiment.stages.filter(({ name }) => !Object.hasOwn(reused, name));
+  if (toRun.length === 0 && !options.replace) return recordReuse(store, experiment, reused);
+  if (!process.env.TEMPORAL_ADDRESS) await checkHost(toRun);
+  return execute(store, experiment, recipe, options);
 }
 
 /** A missing key or tool stops a local run now, and not when the stage that needs it comes up. */
@@ -49,7 +54,7 @@ async function checkHost(stages: ResolvedStage[]): Promise<void> {
 }
 
 /** With no address, on a server and workers that live as long as the command. */
-export async function execute(store: Store, experiment: Experiment, recipe: string, options: RunOptions) {
+async function execute(store: Store, experiment: Experiment, recipe: string, options: RunOptions) {
   if (options.config && process.env.TEMPORAL_ADDRESS)
     throw new UsageError('--config is for a local run. With TEMPORAL_ADDRESS, give it to tmax worker.');
   const address = process.env.TEMPORAL_ADDRESS || (await localRunToJoin(store, experiment.name, options));

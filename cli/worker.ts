@@ -37,7 +37,9 @@ export async function workerCommand(options: WorkerOptions, surroundings: Partia
   const warning = await checkStore(await connectClient(address), store, storeId);
   if (warning) log.warn(warning);
 
-  const health = resources.some((resource) => resource !== 'workflows') ? new HostHealth(config.host, store) : undefined;
+  const health = resources.some((resource) => resource !== 'workflows')
+    ? new HostHealth(config.host, store)
+    : undefined;
   if (health) reportHealth(health, log);
   using _checks = health && every(config.host.check_s, () => health.check());
   using _chores = health && keepHouse(config, store, (message) => log.info(message));

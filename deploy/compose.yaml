@@ -21,7 +21,8 @@ services:
   schema:
     image: &tools temporalio/admin-tools:${TEMPORAL_VERSION:-1.31.0}
     depends_on: { postgres: { condition: service_healthy } }
-    environment: { SQL_PLUGIN: postgres12, SQL_HOST: postgres, SQL_PORT: 5432, SQL_USER: temporal, SQL_PASSWORD: *password }
+    environment:
+      { SQL_PLUGIN: postgres12, SQL_HOST: postgres, SQL_PORT: 5432, SQL_USER: temporal, SQL_PASSWORD: *password }
     entrypoint: [sh, -ec]
     command:
       - |

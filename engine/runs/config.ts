@@ -27,7 +27,10 @@ export async function loadConfig(given?: string): Promise<Config> {
   const own: Record<string, unknown> = { ...(whole as object), ...named };
   const faults = Object.entries(own).flatMap(([section, values]) => sectionFaults(section, values, place));
   if (faults.length > 0) throw new Faults(faults);
-  const merged = Object.entries(DEFAULTS).map(([section, values]) => [section, { ...values, ...(own[section] as object) }]);
+  const merged = Object.entries(DEFAULTS).map(([section, values]) => [
+    section,
+    { ...values, ...(own[section] as object) },
+  ]);
   return Object.fromEntries(merged);
 }
 

@@ -15,7 +15,7 @@ export type StageEvent =
   | { event: 'hold'; detail?: string }
   /** For the whole run, so it has an empty stage. */
   | ({ event: 'control' } & Control)
-  | { event: 'end'; status: Status; reused: boolean; detail?: string };
+  | { event: 'end'; status: Status; reused: boolean; ref?: string; detail?: string };
 
 export type LoggedEvent = StageEvent & { stage: string; time: number };
 

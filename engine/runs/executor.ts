@@ -20,7 +20,7 @@ import { type Ref, type Store, writeJson } from '../store/store.ts';
 import { Batch, isExplained } from './batch.ts';
 import { checkBudget, spending } from './budget.ts';
 import { EventLog, type StageEvent } from './events.ts';
-import type { Control, PendingWork, Performed, RunRef, StageEnd, StageRef } from './results.ts';
+import type { Control, PendingWork, Performed, RunRef, StageEnd, StageProduct, StageRef } from './results.ts';
 import { readExperiment } from './run.ts';
 import { sandboxOpener } from './sandbox-opener.ts';
 import { StageJob } from './stage-job.ts';
@@ -223,8 +223,8 @@ export class Executor {
     return [...indexes.filter((index) => !wasLost(index)), ...indexes.filter(wasLost)];
   }
 
-  async #ended(ref: StageRef, end: StageEnd): Promise<StageEnd> {
-    await this.emit(ref, { event: 'end', status: end.status, reused: 'reused' in end && end.reused });
+  async #ended(ref: StageRef, end: StageProduct): Promise<StageEnd> {
+    await this.emit(ref, { event: 'end', status: end.status, reused: end.reused, ref: end.ref });
     return end;
   }
 

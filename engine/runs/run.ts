@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { FatalError, ignoring, UsageError } from '../errors.ts';
+import { keyOf } from '../hash.ts';
 import { suggest } from '../recipe/faults.ts';
 import type { Experiment } from '../recipe/load.ts';
 import { isSelected } from '../recipe/variant-name.ts';
@@ -114,4 +115,19 @@ export async function runResult(
   }
   const status = WORST_FIRST.find((worst) => Object.values(stages).some((stage) => stage.status === worst)) ?? 'done';
   return { name: experiment.name, status, stages };
+}
+
+/** A run that only reuses is saved like any other, so that `tmax gc` keeps what it refers to. */
+export async function recordReuse(
+  store: Store,
+  experiment: Experiment,
+  ends: Record<string, StageEnd>,
+): Promise<RunResult> {
+  const result = await runResult(store, experiment, ends);
+  const [latest] = await runsOf(store, experiment.name);
+  const last = latest && (await store.find<RunResult>(latest, 'result.json'));
+  const folders = ({ stages }: RunResult) => keyOf(Object.entries(stages).map(([name, { dir }]) => [name, dir]));
+  if (last && folders(last) === folders(result)) return result;
+  await store.commitJson(`${(await beginRun(store, experiment)).folder}/result.json`, result);
+  return result;
 }

@@ -59,7 +59,12 @@ test('a fleet runs over TLS in its own namespace, with its own slots, logs and m
   const files = (await readdir(folder.home, { recursive: true, withFileTypes: true }))
     .filter((file) => file.isFile())
     .map((file) => readFile(join(file.parentPath, file.name), 'utf8'));
-  const everything = [worker.said, JSON.stringify(result), metrics, ...(await Promise.all([...histories, ...files]))].join();
+  const everything = [
+    worker.said,
+    JSON.stringify(result),
+    metrics,
+    ...(await Promise.all([...histories, ...files])),
+  ].join();
   // The stage's input is in history, and the sandbox's variables are in a transcript.
   for (const seen of ['stride', 'HOSTNAME=']) expect(everything).toContain(seen);
   expect(everything).not.toContain('planted');
@@ -95,7 +100,10 @@ test('a worker takes no work while its engine is down or its disk is nearly full
   const { socketPath, host, port } = (await connectDocker()).modem;
   const relay = createServer({ allowHalfOpen: true }, (client) => {
     const engine = connect({ path: socketPath, host, port, allowHalfOpen: true }).on('error', () => {});
-    client.on('error', () => {}).pipe(engine).pipe(client);
+    client
+      .on('error', () => {})
+      .pipe(engine)
+      .pipe(client);
   });
   await once(relay.listen(socket), 'listening');
   onTestFinished(() => void relay.close());

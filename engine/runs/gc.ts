@@ -1,0 +1,160 @@
+import { lstat, readdir, readFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { FILES_AT_ONCE, mapLimit } from '../async.ts';
+import { sum } from '../collections.ts';
+import { FatalError, ignoring, UsageError } from '../errors.ts';
+import type { Experiment } from '../recipe/load.ts';
+import type { Ref, Store } from '../store/store.ts';
+import { EventReader } from './events.ts';
+import { runNames, runsOf } from './run.ts';
+import { StageJob } from './stage-job.ts';
+
+interface Kind {
+  /** How many folders down its items are. */
+  depth: number;
+  /** The file in an item that names other items; empty if the item is that file. */
+  names?: string;
+}
+
+/**
+ * What can be freed, each kind before those that it names, so that a collection which is cut short breaks nothing.
+ * Anything else stays: it is small, or was paid for, as replies and labels are.
+ */
+const KINDS: Record<string, Kind> = {
+  stages: { depth: 1, names: 'manifest.json' },
+  generated: { depth: 2, names: '' },
+  datasets: { depth: 2, names: '' },
+  weights: { depth: 1, names: 'training.json' },
+  training: { depth: 1 },
+  episodes: { depth: 2 },
+  tasks: { depth: 2 },
+  packs: { depth: 1 },
+};
+
+export interface Retention {
+  /** Runs to keep of each name, the newest first. */
+  keep: number;
+  /** Names to keep no runs of. */
+  forget: string[];
+  /** Anything newer stays, as a run that is under way may not have named it yet. */
+  min_age_ms: number;
+}
+
+export interface Garbage {
+  kind: string;
+  refs: Ref[];
+  bytes: number;
+}
+
+/**
+ * Finds what no kept run refers to, in the order in which to remove it. An item is referred to if its key
+ * appears anywhere in a kept file, so a new field in a manifest cannot be overlooked.
+ */
+export async function findGarbage(store: Store, { keep, forget, min_age_ms }: Retention): Promise<Garbage[]> {
+  const cutoff = Date.now() - min_age_ms;
+  const isOld = async (ref: Ref) => ((await lstat(store.path(ref)).catch(ignoring('ENOENT')))?.mtimeMs ?? 0) <= cutoff;
+  const marks = new Marks(store);
+  const dropped: Ref[] = [];
+  for (const name of await runNames(store)) {
+    for (const [place, folder] of (await runsOf(store, name)).entries()) {
+      if (forget.includes(name) || (place >= keep && (await isOld(folder)))) dropped.push(folder);
+      else await marks.addRun(folder);
+    }
+  }
+
+  const found = [{ kind: 'runs', refs: dropped }];
+  for (const [kind, { depth, names }] of Object.entries(KINDS)) {
+    const refs = await itemsOf(store, kind, depth);
+    const goes = await mapLimit(refs, kind === 'stages' ? 1 : FILES_AT_ONCE, async (ref) => {
+      if (!(await marks.holds(kind, ref)) && (await isOld(ref))) return true;
+      if (names !== undefined) await marks.addFile(ref, names);
+      return false;
+    });
+    found.push({ kind, refs: refs.filter((_, at) => goes[at]) });
+  }
+  return mapLimit(
+    found.filter(({ refs }) => refs.length > 0),
+    1,
+    async (each) => ({
+      ...each,
+      bytes: sum(await mapLimit(each.refs, FILES_AT_ONCE, (ref) => sizeOf(store.path(ref)))),
+    }),
+  );
+}
+
+const keysIn = (text: string): string[] => text.match(/[0-9a-f]{32,}/g) ?? [];
+
+/** The keys that kept runs lead to. */
+class Marks {
+  readonly #store: Store;
+  readonly #keys = new Set<string>();
+  /** Checkpoints are named only by a finished result, so until then there is no telling whose they are. */
+  #hasUnfinishedTraining = false;
+
+  constructor(store: Store) {
+    this.#store = store;
+  }
+
+  async holds(kind: string, ref: Ref): Promise<boolean> {
+    if (kind === 'training' && this.#hasUnfinishedTraining) return true;
+    const text = kind === 'packs' ? await this.#read(ref, 'index.json') : basename(ref);
+    return keysIn(text).some((key) => this.#keys.has(key));
+  }
+
+  async addFile(...ref: Ref[]): Promise<void> {
+    this.#add(await this.#read(...ref));
+  }
+
+  /** Its results, and the items that it would go on from. */
+  async addRun(folder: Ref): Promise<void> {
+    await Promise.all([this.addFile(folder, 'recipe.json'), this.addFile(folder, 'result.json')]);
+    const experiment = await this.#store.read<Experiment>(folder, 'recipe.json');
+    const results = new Map<string, Ref>();
+    for (const event of await new EventReader(this.#store.path(folder)).read()) {
+      if (event.event === 'item') this.#add(event.item ?? '');
+      if (event.event === 'end' && event.ref) results.set(event.stage, event.ref);
+    }
+    for (const { name, needs } of experiment.stages) {
+      if (!needs.every((need) => results.has(need))) continue;
+      const inputs = Object.fromEntries([...results].filter(([need]) => needs.includes(need)));
+      const items = await this.#itemsOf(experiment, name, inputs, results);
+      for (const ref of [results.get(name) ?? '', ...items]) this.#add(ref);
+      this.#hasUnfinishedTraining ||= !results.has(name) && items.some((ref) => ref.startsWith('weights/'));
+    }
+  }
+
+  async #itemsOf(experiment: Experiment, name: string, inputs: Record<string, Ref>, results: Map<string, Ref>) {
+    try {
+      const job = await StageJob.create(this.#store, experiment, name, inputs);
+      const reused = results.has(name) ? undefined : await job.reused();
+      if (reused) results.set(name, reused.ref);
+      return job.work().flatMap(({ items }) => items);
+    } catch (error) {
+      // The stage failed in the same way when it ran, and so made nothing.
+      if (error instanceof FatalError || error instanceof UsageError) return [];
+      throw error;
+    }
+  }
+
+  #add(text: string): void {
+    // A match keeps its whole text alive, and a copy does not.
+    for (const key of keysIn(text)) if (!this.#keys.has(key)) this.#keys.add(Buffer.from(key).toString());
+  }
+
+  async #read(...ref: Ref[]): Promise<string> {
+    return (await readFile(this.#store.path(...ref), 'utf8').catch(ignoring('ENOENT'))) ?? '';
+  }
+}
+
+async function itemsOf(store: Store, folder: Ref, depth: number): Promise<Ref[]> {
+  const names = (await readdir(store.path(folder)).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
+  const refs = names.map((name) => `${folder}/${name}`);
+  if (depth === 1) return refs.filter((ref) => keysIn(basename(ref)).length > 0);
+  return (await mapLimit(refs, FILES_AT_ONCE, (ref) => itemsOf(store, ref, depth - 1))).flat();
+}
+
+async function sizeOf(path: string): Promise<number> {
+  const stats = await lstat(path);
+  if (!stats.isDirectory()) return (stats.blocks * 512) / stats.nlink;
+  return sum(await mapLimit(await readdir(path), 1, (name) => sizeOf(join(path, name))));
+}
