@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isGrpcServiceError, type WorkflowHandle } from '@temporalio/client';
 import { rootCause } from '@temporalio/common';
 import { allFinished } from '../engine/async.ts';
 import { FatalError, messageOf } from '../engine/errors.ts';
@@ -10,6 +11,7 @@ import { Progress } from './progress.ts';
 
 const REFRESH_MS = 250;
 const SILENCE_MS = 10_000;
+const GRPC_UNAVAILABLE = 14;
 
 /** Shows progress until the workflow ends. The first Ctrl-C cancels it, and a second one leaves at once. */
 export async function follow(
@@ -32,13 +34,7 @@ export async function follow(
     () => progress.say('No worker has taken the run yet. Start one with: tmax worker'),
     SILENCE_MS,
   );
-  const ending = Promise.race([
-    handle.result().then(
-      () => undefined,
-      (error: Error) => error,
-    ),
-    ...failures,
-  ]);
+  const ending = Promise.race([endOf(handle, progress), ...failures]);
   let hasEnded = false;
   const shown = (async () => {
     for (let isLast = false; !isLast; await sleep(hasEnded ? 0 : REFRESH_MS)) {
@@ -62,4 +58,17 @@ export async function follow(
       `The workflow ended without a result: ${rootCause((error as Error | undefined)?.cause) ?? messageOf(error)}`,
     );
   return result;
+}
+
+/** The workflow's failure, if it has one. A run outlives a restart of its fleet's server, and so does this wait. */
+async function endOf(handle: WorkflowHandle, progress: Progress): Promise<Error | undefined> {
+  for (; ; await sleep(SILENCE_MS)) {
+    const error = await handle.result().then(
+      () => undefined,
+      (failure: Error) => failure,
+    );
+    const isServerDown = isGrpcServiceError(error?.cause) && error.cause.code === GRPC_UNAVAILABLE;
+    if (!isServerDown || !process.env.TEMPORAL_ADDRESS) return error;
+    progress.say('The Temporal server does not answer. Waiting for it; Ctrl-C twice leaves.');
+  }
 }
