@@ -1,9 +1,10 @@
-// Runs the learner's checks in its own Python environment: `node scripts/learner.mjs test|lint`.
+// Runs the learner's checks in its own Python environment: `node scripts/learner.mjs test|slow|lint`.
 import { execFileSync } from 'node:child_process';
 import { learnerPython } from '../dist/engine/hosts/python.js';
 
 const COMMANDS = {
-  test: [['pytest', '-q']],
+  test: [['pytest', '-q', '-m', 'not slow']],
+  slow: [['pytest', '-q', '-m', 'slow']],
   lint: [['ruff', 'check', '.'], ['ruff', 'format', '--check', '.'], ['mypy']],
 };
 

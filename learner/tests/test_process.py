@@ -199,6 +199,7 @@ def test_a_checkpoint_loads_in_transformers_and_resumes_until_stdin_ends(port, f
         assert (process.returncode, process.log.read_text()) == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "lora"), [("wrapped qwen3.5", None), ("tied_and_scaled", LORA)], ids=["full", "lora"]
 )
@@ -236,6 +237,7 @@ def test_two_ranks_make_the_updates_of_one_and_either_resumes_the_other(start, f
         assert train(resumed, batch, loss)["loss"] == pytest.approx(train(alone, batch, loss)["loss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_two_ranks_in_bfloat16_keep_tiny_updates(start, folder_of, tmp_path):
     alone, batch = start("qwen3", "bfloat16"), branching_batch()
     with spawn(folder_of("qwen3"), "--precision=bfloat16", program=TORCHRUN) as process:
