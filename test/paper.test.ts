@@ -149,6 +149,11 @@ test("other settings reach TMax's trainer", async () => {
   });
 });
 
+test.for(['warm', 'policy'])("a constant schedule keeps its warm-up in TMax's trainer: %s", async (stage) => {
+  const { words } = await commandOf('qwen3-8b', stage, { schedule: 'constant', warmup_ratio: 0.1 });
+  expect(parse(words)).toMatchObject({ lr_scheduler_type: 'constant_with_warmup', warmup_ratio: 0.1 });
+});
+
 test("each setting that TMax's trainer cannot honour is refused by name", async () => {
   const warm = { lora: {}, overlong: 'drop', batch_size: 100, loss_reduction: 'token' };
   const policy = {

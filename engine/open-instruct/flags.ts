@@ -161,7 +161,8 @@ const sharedFlags = (stage: Rl | Sft, { model, seed, inputs, scratch }: Site): F
   output_dir: outputFolder(scratch),
   seed,
   learning_rate: stage.learning_rate,
-  lr_scheduler_type: stage.schedule,
+  // Transformers' `constant` ignores a warm-up.
+  lr_scheduler_type: stage.schedule === 'constant' && stage.warmup_ratio > 0 ? 'constant_with_warmup' : stage.schedule,
   push_to_hub: false,
   with_tracking: stage.tracking?.wandb && true,
   wandb_entity: stage.tracking?.wandb?.entity,
