@@ -1,4 +1,5 @@
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -102,6 +103,24 @@ def test_a_long_row_keeps_its_layers_inputs_on_the_host(start, monkeypatch, budg
     policy.layers[1].register_forward_pre_hook(lambda _, args: inputs.append(weakref.ref(args[0].untyped_storage())))
     (row,) = pack(examples_of([{"tokens": [1] * 20, "mask": [0] * 19 + [1]}]), 1024)
     assert (passes.forward(policy, row, row.predictors()), inputs[0]() is not None)[1] == kept
+
+
+@pytest.mark.parametrize(("architecture", "recomputed"), [("qwen3", False), ("qwen3.5", True)])
+def test_a_shared_prompt_counts_once_per_branch_in_recurrent_layers(start, monkeypatch, architecture, recomputed):
+    policy, calls = start(architecture).policy, []
+    (row,) = pack(examples_of([{"tokens": [1] * 20 + [end, 1], "mask": [0] * 21 + [1]} for end in range(8)]), 1024)
+    inputs = len(policy.layers) * len(row.tokens) * policy.config.hidden_size * 4
+    monkeypatch.setattr(passes, "activation_budget", lambda _: inputs * passes.ACTIVATIONS_PER_INPUT)
+    policy.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(None))
+    passes.forward(policy, row, row.predictors()).sum().backward()
+    assert len(calls) == (2 if recomputed else 1)
+
+
+@pytest.mark.parametrize(("held", "budget"), [(10, 20), (70, 5)])
+def test_activations_get_only_what_the_gpu_has_left(monkeypatch, held, budget):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80))
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: held)
+    assert passes.activation_budget(torch.device("cuda")) == budget
 
 
 def test_the_kl_penalty_is_to_the_reference(start, stock):

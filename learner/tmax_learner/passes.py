@@ -24,23 +24,30 @@ ACTIVATIONS_PER_INPUT = 40
 
 
 def activation_budget(device: torch.device) -> int:
-    return 2**31 if device.type == "cpu" else torch.cuda.get_device_properties(device).total_memory // 4
+    if device.type == "cpu":
+        return 2**31
+    total: int = torch.cuda.get_device_properties(device).total_memory
+    # Weights and moments may leave far less than a quarter.
+    return min(total // 4, (total - torch.cuda.memory_allocated(device)) // 2)
 
 
 @contextmanager
-def saving_memory(policy: Policy, tokens: int) -> Iterator[None]:
+def saving_memory(policy: Policy, row: Row) -> Iterator[None]:
     """Gradient checkpointing where activations would not fit; where even the layers' inputs would not, on the host.
 
     Transformers' own switch works only in train mode, which also turns dropout on.
     """
     layers, budget = policy.layers, activation_budget(policy.device)
-    inputs = len(layers) * tokens * policy.config.hidden_size * policy.dtype.itemsize
+    token_bytes = len(layers) * policy.config.hidden_size * policy.dtype.itemsize
+    inputs = len(row.tokens) * token_bytes
+    # Recurrent layers run each path from its root, so they keep a shared token once for every branch.
+    tokens_run = sum(len(path) for path, new in row.branches if new) if policy.recurrent else len(row.tokens)
 
     def recomputed(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
         with save_on_cpu(pin_memory=True) if inputs > budget else nullcontext():
             return checkpoint(partial(forward, **options), *args, use_reentrant=False)
 
-    if inputs * ACTIVATIONS_PER_INPUT <= budget or not torch.is_grad_enabled():
+    if tokens_run * token_bytes * ACTIVATIONS_PER_INPUT <= budget or not torch.is_grad_enabled():
         layers = []
     for layer in layers:
         vars(layer)["forward"] = partial(recomputed, layer.forward)
@@ -53,7 +60,7 @@ def saving_memory(policy: Policy, tokens: int) -> Iterator[None]:
 
 def forward(policy: Policy, row: Row, nodes: Indices) -> Tensor:
     """The final hidden states of some nodes."""
-    with saving_memory(policy, len(row.tokens)):
+    with saving_memory(policy, row):
         if policy.takes_trees:
             hidden = policy.tree_hidden(row.tokens, Tree([b for b in row.branches if b.new], policy.device))
         else:

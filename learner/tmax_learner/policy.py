@@ -92,6 +92,10 @@ class Policy(nn.Module):
         return [module for module in self.modules() if isinstance(module, GradientCheckpointingLayer)]
 
     @property
+    def recurrent(self) -> list[nn.Module]:
+        return [module for name, module in self.named_modules() if name.endswith(".linear_attn")]
+
+    @property
     def head(self) -> Any:
         return self.model.get_output_embeddings()
 
@@ -164,7 +168,7 @@ class Policy(nn.Module):
         if not close(self.logits(hidden), self(self.model, input_ids=self.tensor(tokens)[None]).logits[0]):
             raise ValueError(f"the logits of {type(self.model).__name__} are not finite, or not a known projection")
 
-        recurrent = [module for name, module in self.named_modules() if name.endswith(".linear_attn")]
+        recurrent = self.recurrent
         unusual = [layer for layer in DynamicCache(config=self.model.config).layers if type(layer) is not DynamicLayer]
         if not (recurrent or self.model.is_backend_compatible()) or len(unusual) != len(recurrent):
             return
