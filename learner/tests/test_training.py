@@ -1,3 +1,4 @@
+import sys
 import weakref
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ from support import (
 )
 
 from tmax_learner import passes
+from tmax_learner.attention import recurrent_kernel_warnings
 from tmax_learner.batch import to_example
 from tmax_learner.head import project
 from tmax_learner.losses import policy_terms, value_terms
@@ -121,6 +123,14 @@ def test_activations_get_only_what_the_gpu_has_left(monkeypatch, held, budget):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80))
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: held)
     assert passes.activation_budget(torch.device("cuda")) == budget
+
+
+@pytest.mark.parametrize(
+    ("device", "module", "warns"), [("cuda", None, True), ("cuda", sys, False), ("cpu", None, False)]
+)
+def test_a_gpu_without_the_recurrent_kernels_gets_a_warning(monkeypatch, device, module, warns):
+    monkeypatch.setitem(sys.modules, "fla.ops.gated_delta_rule", module)  # None makes the import fail.
+    assert ("pip install flash-linear-attention" in "".join(recurrent_kernel_warnings(torch.device(device)))) == warns
 
 
 def test_the_kl_penalty_is_to_the_reference(start, stock):

@@ -83,7 +83,8 @@ def main() -> None:
         learner.follow()
     host = socket.gethostname() if args.host == "0.0.0.0" else args.host
     draft = Path(f"{args.ready_file}.draft")
-    draft.write_text(json.dumps({"host": host, "port": serve(learner, args.host), **learner.status()}))
+    ready = {"host": host, "port": serve(learner, args.host), "warnings": learner.warnings}
+    draft.write_text(json.dumps(ready | learner.status()))
     draft.rename(args.ready_file)
     learner.run()
 

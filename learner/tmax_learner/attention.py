@@ -1,6 +1,8 @@
 """Attention over a prefix tree. A row holds each distinct token once, and a token attends along its own path."""
 
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -97,6 +99,20 @@ def choose_kernels(device: torch.device) -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)
     if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 9 and find_spec("flash_attn_interface"):
         activate_flash_attention_impl("FA3")
+
+
+def recurrent_kernel_warnings(device: torch.device) -> list[str]:
+    """Transformers falls back to plain PyTorch in silence, also when the package is there and fails to import."""
+    try:
+        if device.type == "cuda":
+            import_module("fla.ops.gated_delta_rule")
+    except Exception as error:
+        return [
+            f"This model needs flash-linear-attention for long sequences, and the learner cannot import it ({error}). "
+            "Without it, training is much slower, and can run out of GPU memory at 65,536 tokens. "
+            f"On the GPU hosts, run: {sys.executable} -m pip install flash-linear-attention"
+        ]
+    return []
 
 
 AttentionInterface.register("tree", tree_attention)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import torch
 
 from . import ranks
-from .attention import choose_kernels
+from .attention import choose_kernels, recurrent_kernel_warnings
 from .cores import share_cores
 from .policy import Policy, load_policy
 from .protocol import BatchFile, CompletionRequest, Options, Refusal, SaveRequest, TrainRequest
@@ -46,6 +46,7 @@ class Learner:
         torch.set_flush_denormal(True)
         choose_kernels(ranks.DEVICE)
         self.policy = load_policy(options.model, options)
+        self.warnings = recurrent_kernel_warnings(ranks.DEVICE) if self.policy.recurrent else []
         self.sampler = Sampler(lambda: self._everywhere(Learner.whole_policy), options.seed)
         self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         if options.resume or options.critic or options.reference or ranks.COUNT > 1:

@@ -1,11 +1,9 @@
 """A Transformers causal LM, split into a body that gives hidden states and a head that gives float32 logits."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -172,10 +170,6 @@ class Policy(nn.Module):
         unusual = [layer for layer in DynamicCache(config=self.model.config).layers if type(layer) is not DynamicLayer]
         if not (recurrent or self.model.is_backend_compatible()) or len(unusual) != len(recurrent):
             return
-        if recurrent and self.device.type == "cuda" and not find_spec("fla"):
-            warnings.warn(
-                "without flash-linear-attention, long sequences are slow and take twice the memory", stacklevel=1
-            )
         for module in recurrent:
             vars(module)["forward"] = partial(along_branches, module.forward)
         with suppress(NotImplementedError):

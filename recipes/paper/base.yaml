@@ -1,5 +1,6 @@
 # What TMax's RL runs share: DPPO on its 15,000 tasks, the best checkpoint by TB Lite, then Terminal-Bench 2.0.
 # An overlay gives the name and the model. A key that is not set here has the paper's value by default.
+# At these lengths, Qwen3.5 and 3.6 need flash-linear-attention in the learner's Python.
 sandbox: { concurrency: 512 }
 
 gpus:
