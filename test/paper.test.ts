@@ -102,7 +102,7 @@ test.for([
   ['tmax-4b', '4x8', 'hamishivi/Qwen3.5-4B', 'qwen35_4b_dppo', `${CLUSTER} --vllm_num_engines 16`],
   ['tmax-9b', '8x8', 'hamishivi/Qwen3.5-9B', 'qwen35_9b_dppo', CLUSTER],
   [
-    'tmax-27b',
+    'tmax-27b-fork',
     '8x8',
     'Qwen/Qwen3.6-27B',
     'qwen36_27b_dppo',

@@ -1,13 +1,13 @@
-# TMax-27B, on 8 hosts of 8 GPUs.
+# TMax-27B, on 8 hosts of 8 GPUs. The paper trains on 2 of them, with each sequence split four ways.
+# The built-in learner keeps sequences whole, which would leave it almost no memory to spare there.
 name: tmax-27b
 extends: ./base.yaml
 
 sandbox: { concurrency: 768 }
 
+gpus:
+  learner: { nodes: 4 }
+  sampler: { replicas: 32 }
+
 models:
   base: { model: Qwen/Qwen3.6-27B }
-
-stages:
-  policy:
-    open_instruct:
-      flags: { exp_name: qwen36_27b_dppo, gather_whole_model: false, deepspeed_zpg: 1 }
