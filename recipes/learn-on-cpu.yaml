@@ -58,12 +58,12 @@ stages:
     uses: rl
     model: sft
     tasks: practice
-    steps: 20
-    group_size: 8
+    steps: 16
+    group_size: 4
     # One wave of episodes for each step, so that the learner samples them all in the same passes.
-    groups_per_step: 6
-    max_groups_per_step: 6
-    learning_rate: 3.0e-5
+    groups_per_step: 12
+    max_groups_per_step: 12
+    learning_rate: 2.5e-5
     async_steps: 0 # Two cores have nothing to spare for rollouts during a step.
     sweep:
       shuffle_rewards: [false, true]
