@@ -131,6 +131,8 @@ class ScheduledJob implements GpuJob {
   async waitForHosts(): Promise<void> {
     const hosts = await Promise.all(range(this.#nodes).map((rank) => this.#waitFor(`${rank}.host`)));
     this.hosts = hosts.every((host) => host === hostname()) ? hosts.map(() => LOOPBACK) : hosts;
+    // Only now has it a time limit, and one that is attached to may be close to it.
+    await this.#checkScheduler().catch(() => {});
   }
 
   async run(processes: JobProcess[]): Promise<Promise<number>[]> {

@@ -121,15 +121,18 @@ export class ModelServers implements AsyncDisposable {
     await allFinished(replicas.map((replica) => reloadWeights(replica, folder)));
   }
 
+  /** Work that `signal` cuts short fails with the reason, which says whether to retry, and not with a bare abort. */
+  explained<T>(work: Promise<T>): Promise<T> {
+    return work.catch((error) => Promise.reject(this.signal.aborted ? this.signal.reason : error));
+  }
+
   /** Starts every server again from these weights, and keeps the hosts. No episode may be under way. */
   async restart(weights: WeightsOptions): Promise<void> {
     this.#retirement.abort();
     this.#retirement = new AbortController();
     const signal = sharedSignal(this.signal, this.#retirement.signal);
     const { start_timeout_s } = this.#context.gpus;
-    const session = await within(start_timeout_s, this.#startSession(weights, signal)).catch((error) => {
-      throw this.signal.aborted ? this.signal.reason : error;
-    });
+    const session = await this.explained(within(start_timeout_s, this.#startSession(weights, signal)));
     if (session === TIMED_OUT) {
       const logs = this.#context.logPath('*.log');
       throw new FatalError(

@@ -133,7 +133,8 @@ export class EpisodeSet {
             { folder, precision: this.#precision },
             { ...this.#context, ...work },
           );
-          await playAll(indexes, await this.#setUps(servers.model), { ...work, signal: servers.signal });
+          const setUps = await this.#setUps(servers.model);
+          await servers.explained(playAll(indexes, setUps, { ...work, signal: servers.signal }));
         },
       };
     }

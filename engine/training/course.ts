@@ -98,11 +98,11 @@ async function trainOn(course: Course, name: string, work: WorkContext) {
     await using source = await method.source(servers, timeline, served);
     return await new Trainer(course, servers, source, history, served).run();
   };
-  let collapse = await run();
+  let collapse = await servers.explained(run());
   while (collapse && (await rollBack(course, collapse, work))) {
     history = await historySoFar();
     await servers.restart(await weightsAt(history.length, course, work));
-    collapse = await run();
+    collapse = await servers.explained(run());
   }
   return { history, collapse };
 }

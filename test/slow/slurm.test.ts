@@ -13,6 +13,13 @@ const TIMEOUT_MS = 600_000;
 const WAITING = { timeout: TIMEOUT_MS, interval: 1000 };
 const RUN = [process.execPath, MAIN, 'run', 'recipe.yaml', '--json'];
 
+/** Leaves a test time to interrupt, however quick the steps are. */
+const SLOW_AT_THIRD_STEP = `let episodes = 0;
+  export default async () => {
+    if (++episodes === 5) await new Promise((resolve) => setTimeout(resolve, 15_000));
+    return Math.random();
+  };`;
+
 let slurm;
 beforeAll(async () => {
   slurm = await startSlurm();
@@ -76,9 +83,9 @@ exec ${shellCommand(RUN)} >result.json
 test.concurrent('training survives its worker being killed, in the same job', { timeout: TIMEOUT_MS }, async ({
   expect,
 }) => {
-  const folder = await onCluster(noisyTraining({ launcher: 'slurm' }, { steps: 6 }));
+  const folder = await onCluster(noisyTraining({ launcher: 'slurm' }, { steps: 6 }, SLOW_AT_THIRD_STEP));
   const first = folder.start(...RUN);
-  await expect.poll(async () => (await folder.stretches())[0]?.to, WAITING).toBeGreaterThan(0);
+  await expect.poll(async () => (await folder.stretches())[0]?.to, WAITING).toBe(2);
   first.kill('SIGKILL');
   expect([(await first).signal, await folder.states()]).toEqual(['SIGKILL', ['RUNNING']]);
 
@@ -103,4 +110,21 @@ test.concurrent('the learner trains under torchrun on two hosts', { timeout: TIM
   expect(await stepsOf(stdout)).toEqual([1, 2]);
   const files = await readdir(join(folder.home, 'runs'), { recursive: true });
   expect(files.filter((path) => /policy\.learner.*\.log$/.test(path))).toHaveLength(2);
+});
+
+test.concurrent('a job that ends near its time limit is followed by another, at the cost of no retry', {
+  timeout: TIMEOUT_MS,
+}, async ({ expect }) => {
+  // So short a limit is near from the start, and the job is ended early to save the wait.
+  const folder = await onCluster(
+    noisyTraining({ launcher: 'slurm', slurm: { options: ['--time=9'] } }, { steps: 6 }, SLOW_AT_THIRD_STEP),
+  );
+  const running = folder.start(...RUN);
+  await expect.poll(async () => (await folder.stretches())[0]?.to, WAITING).toBe(2);
+  await slurm.command('scancel', (await slurm.jobs()).find(({ cwd }) => cwd === folder.root).id);
+  const { stdout, stderr, exitCode } = await running;
+  expect(exitCode, stderr).toBe(0);
+  expect(await stepsOf(stdout)).toEqual([1, 2, 3, 4, 5, 6]);
+  expect(await folder.states()).toHaveLength(2);
+  expect((await folder.events()).filter(({ event }) => event === 'retry')).toEqual([]);
 });
