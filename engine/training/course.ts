@@ -93,6 +93,7 @@ async function trainOn(course: Course, name: string, work: WorkContext) {
     await weightsAt(history.length, course, work),
     { ...context, ...work },
   );
+  for (const detail of servers.learner.status.warnings) work.emit({ event: 'note', detail });
   const served = { ...work, signal: servers.signal };
   const run = async () => {
     await using source = await method.source(servers, timeline, served);

@@ -8,11 +8,11 @@ const DEATH_NOTICE_MS = 15_000;
 /** Speaks to a running learner. */
 export class LearnerClient {
   /** As it was at the start. */
-  readonly status: protocol.Status;
+  readonly status: protocol.Ready;
   readonly #server: Server;
   #updates: number;
 
-  constructor(server: Server, status: protocol.Status) {
+  constructor(server: Server, status: protocol.Ready) {
     this.#server = server;
     this.status = status;
     this.#updates = status.updates;

@@ -112,6 +112,8 @@ export interface Ready extends Status {
   /** The address that it listens on, or the machine's name when that is every address. */
   host: string;
   port: number;
+  /** What its user should know before training starts, such as kernels that are missing. */
+  warnings: string[];
 }
 
 /** Each is a JSON `POST` with the bearer token whose digest is `TMAX_TOKEN_SHA256`. They run one at a time. */
