@@ -37,7 +37,7 @@ const stageLead = ({ description, properties }) =>
   description + (properties.max_steps ? ' It takes the [solver](#solver) keys too.' : '');
 
 const sections = [
-  '# Recipe reference\n\nWritten from the schema by `npm run reference`. Any stage may also set its own `seed`.',
+  '# Recipe reference\n\nWritten from the schema by `npm run reference`. Any stage may also set its own `seed`, and a [`sweep`](recipes.md#sweeps).',
   section('Recipe', Recipe),
   ...Object.entries(providers).map(([name, schema]) => section(`\`provider: ${name}\``, schema)),
   ...Object.entries(stageSchemas).map(([name, schema]) =>
