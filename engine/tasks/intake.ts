@@ -14,6 +14,7 @@ import type { TaskFolder } from './discover.ts';
 const MEAN_BATCH = 256;
 /** With fewer tasks, starting the threads takes longer than they save. */
 const TASKS_FOR_THREADS = 2000;
+/** This one among them, which has the code loaded already. */
 const MAX_THREADS = 4;
 
 type Jobs = typeof batchJobs;
@@ -46,14 +47,14 @@ export async function readTasks(
 async function inBatches<Job extends keyof Jobs>(job: Job, folders: TaskFolder[], { store, signal }: Intake = {}) {
   type Result = Awaited<ReturnType<Jobs[Job]>>;
   const storeRoot = store?.root;
-  const count = folders.length < TASKS_FOR_THREADS ? 0 : Math.min(availableParallelism(), MAX_THREADS);
+  const count = folders.length < TASKS_FOR_THREADS ? 1 : Math.min(availableParallelism(), MAX_THREADS);
   const threads = Array.from(
-    { length: count },
+    { length: count - 1 },
     () => new Worker(packagePath('dist/engine/tasks/batch-thread.js'), { workerData: { job, storeRoot } }),
   );
   const idle = [...threads];
   try {
-    return await mapLimit(batchesOf(folders), count || 1, async (batch): Promise<Result> => {
+    return await mapLimit(batchesOf(folders), count, async (batch): Promise<Result> => {
       signal?.throwIfAborted();
       const thread = idle.pop();
       if (!thread) return (await batchJobs[job](batch, storeRoot)) as Result;

@@ -1,6 +1,7 @@
 import { open, readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
+import { sum } from '../collections.ts';
 import { ignoring } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { type Store, writeJson } from '../store/store.ts';
@@ -8,12 +9,16 @@ import { contentOf, type TaskFile } from './files.ts';
 import type { TaskSummary } from './task.ts';
 
 // A pack is one item that holds hundreds of small tasks, so that an import flushes three files for all of them:
-// index.json has each task's digest and length, tasks.jsonl its files, and summaries.json its instruction and axes.
+// index.json has each task's digest and length, tasks.bin its files, and summaries.json its instruction and axes.
+// A task in tasks.bin is a line of JSON that lists its files, and then their bytes, which need no escaping that way.
 
 const PACKS = 'packs';
 const PACK_BYTES = 16 * 1024 ** 2;
 
 type Index = [digest: string, length: number][];
+
+/** A file as it is listed: with `size` in place of its content. */
+type Listed = TaskFile & { size?: number };
 
 export interface Place {
   pack: string;
@@ -24,7 +29,7 @@ export interface Place {
 
 export class PackWriter {
   readonly #store: Store;
-  #tasks: { digest: string; line: Buffer; summary: TaskSummary }[] = [];
+  #tasks: { digest: string; parts: Buffer[]; length: number; summary: TaskSummary }[] = [];
   #bytes = 0;
 
   constructor(store: Store) {
@@ -32,12 +37,18 @@ export class PackWriter {
   }
 
   async add(digest: string, files: TaskFile[], summary: TaskSummary): Promise<void> {
-    const plain = files.map((file) =>
-      file.type === 'file' ? { ...file, source: contentOf(file).toString('base64') } : file,
-    );
-    const line = Buffer.from(`${JSON.stringify(plain)}\n`);
-    this.#tasks.push({ digest, line, summary });
-    this.#bytes += line.length;
+    const contents: Buffer[] = [];
+    const listed = files.map((file) => {
+      if (!('executable' in file)) return file;
+      const content = contentOf(file);
+      contents.push(content);
+      const { path, type, executable } = file;
+      return { path, type, executable, digest: type === 'file' ? file.digest : undefined, size: content.length };
+    });
+    const parts = [Buffer.from(`${JSON.stringify(listed)}\n`), ...contents];
+    const length = sum(parts.map((part) => part.length));
+    this.#tasks.push({ digest, parts, length, summary });
+    this.#bytes += length;
     if (this.#bytes >= PACK_BYTES) await this.flush();
   }
 
@@ -45,7 +56,7 @@ export class PackWriter {
   async flush(): Promise<void> {
     const tasks = this.#tasks;
     [this.#tasks, this.#bytes] = [[], 0];
-    const index: Index = tasks.map(({ digest, line }) => [digest, line.length]);
+    const index: Index = tasks.map(({ digest, length }) => [digest, length]);
     const ref = `${PACKS}/${keyOf(index)}`;
     if (tasks.length === 0 || (await this.#store.has(ref))) return;
     await this.#store.commit(ref, (folder) =>
@@ -55,7 +66,7 @@ export class PackWriter {
           join(folder, 'summaries.json'),
           tasks.map(({ summary }) => summary),
         ),
-        writeFile(join(folder, 'tasks.jsonl'), Buffer.concat(tasks.map(({ line }) => line)), { flush: true }),
+        writeFile(join(folder, 'tasks.bin'), Buffer.concat(tasks.flatMap(({ parts }) => parts)), { flush: true }),
       ]),
     );
   }
@@ -88,12 +99,16 @@ export async function packedTasks(store: Store): Promise<ReadonlyMap<string, Pla
 }
 
 export async function readPacked(store: Store, { pack, offset, length }: Place): Promise<TaskFile[]> {
-  await using file = await open(store.path(PACKS, pack, 'tasks.jsonl'));
+  await using file = await open(store.path(PACKS, pack, 'tasks.bin'));
   const { buffer } = await file.read({ buffer: Buffer.alloc(length), position: offset });
-  const plain: TaskFile[] = JSON.parse(buffer.toString());
-  return plain.map((each) =>
-    each.type === 'file' ? { ...each, source: Buffer.from(String(each.source), 'base64') } : each,
-  );
+  let end = buffer.indexOf('\n') + 1;
+  const listed: Listed[] = JSON.parse(buffer.toString('utf8', 0, end));
+  return listed.map(({ size = 0, ...each }) => {
+    end += size;
+    const content = buffer.subarray(end - size, end);
+    if (each.type === 'text') return { ...each, text: content.toString() };
+    return each.type === 'file' ? { ...each, source: content } : each;
+  });
 }
 
 /** In the order of `position`. */
