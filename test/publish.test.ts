@@ -5,6 +5,9 @@ import { gunzipSync } from 'node:zlib';
 import { parquetReadObjects } from 'hyparquet';
 import { expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { PortableRecipe } from '../engine/publishing/portable.ts';
+import { withoutTruth } from '../engine/publishing/truth.ts';
+import { textFile } from '../engine/tasks/files.ts';
 import { tarGz } from './support/archives.ts';
 import { HUB_TOKEN, hubServer } from './support/hub-server.ts';
 import { commands } from './support/model-server.mjs';
@@ -23,8 +26,8 @@ test('published tasks are imported as they were, after an upload that is cut off
   const stages = {
     mine: { uses: 'import', from: './tasks' },
     whole: { ...from, repo: 'lab/whole', include_truth: true, license: 'mit' },
-    open: { ...from, repo: 'lab/open' },
-    refused: { ...from, repo: 'lab/also-open', private: true },
+    open: { ...from, repo: 'lab/open', private: false },
+    refused: { ...from, repo: 'lab/also-open' },
     local: { ...from, folder: './out', include_truth: true },
   };
   hub.put('datasets/lab/also-open', {});
@@ -34,7 +37,7 @@ test('published tasks are imported as they were, after an upload that is cut off
       files: {
         'tests/truth.md': 'THE-TRUTH',
         [`tests/${'long é '.repeat(30)}`]: randomBytes(100_000),
-        'tests/run': '',
+        'tests/run': 'cat /app/ground_truth.md',
       },
     }),
     ...task('b', { toml: '[metadata]\ndomain = "security"' }),
@@ -139,7 +142,7 @@ test('published episodes have their scores, and a recipe that a stranger can pla
   ]);
   expect(rows[0].messages[0].content).toBe('Be brief.');
   expect(JSON.parse(rows[0].messages[2].tool_calls[0].function.arguments)).toEqual({ command: 'echo 42 >/app/answer' });
-  expect(String(files['README.md'])).toMatch(/\| me-weights \| .* \| 2 \| 2 \| 0.500 ± 0.500 \| 50.0% \|/);
+  expect(String(files['README.md'])).toMatch(/\| weights \| .* \| 2 \| 2 \| 0.500 ± 0.500 \| 50.0% \|/);
   const everything = JSON.stringify(rows) + Object.values(files).join();
   for (const hidden of [
     secret,
@@ -161,6 +164,37 @@ test('published episodes have their scores, and a recipe that a stranger can pla
   expect(Object.values(await plan()).map(({ action }) => action)).toEqual(['run', 'run', 'wait', 'wait']);
   stranger.env.TMAX_HOME = folder.home;
   expect((await plan()).theirs.action).toBe('reuse');
+});
+
+test('truth is left out unless the task itself reads it', () => {
+  const keeps = (path, text, others) =>
+    withoutTruth(Object.entries({ [path]: text, ...others }).map((file) => textFile(...file))).some(
+      (file) => file.path === path,
+    );
+  const withTest = (line) => keeps('tests/truth.md', 'See truth.md.', { 'tests/test.sh': line });
+  expect(['cat ground_truth.md', 'cat /app/truth.md', 'true'].filter(withTest)).toEqual([]);
+  for (const line of ['cat /tests/truth.md', 'open("truth.md")', 'cat ./truth.md', 'cat $TEST_DIR/truth.md'])
+    expect(withTest(line), line).toBe(true);
+
+  const withBuild = (line) => keeps('environment/task.json', '{"truth": "42"}', { 'environment/Dockerfile': line });
+  const unread = ['RUN touch /home/user/task.json', 'COPY subtask.json /', 'COPY a .\nRUN b', 'COPY a task.json\n'];
+  expect(unread.filter(withBuild)).toEqual([]);
+  for (const line of ['COPY . /app', 'COPY --chown=a b task.json /app/', 'ADD *.json /', 'COPY ["./task.json", "/"]'])
+    expect(withBuild(line), line).toBe(true);
+  expect(keeps('environment/task.json', '{"rows": []}', {})).toBe(true);
+});
+
+test("a published stage has none of the site's own settings", async () => {
+  const kept = { add_bos: true, eos_token: '</s>', file: 'x' };
+  const flags = { ...kept, wandb_entity: 'lab', hf_token: 'hf_x', cache: '/weka/me', hosts: ['http://inner'] };
+  const open_instruct = { folder: '/weka/me', setup: 'login', secrets: ['PAT'], image_repository: 'inner/a', flags };
+  const gpus = { launcher: 'slurm', env: { A: 'b' }, sampler: { replicas: 2, args: ['--api-key=x'] } };
+  const settings = { open_instruct, gpus, tracking: { wandb: { project: 'p' } }, axes: { tracking: ['a'] } };
+  expect(await new PortableRecipe([]).settings(settings, () => '/')).toEqual({
+    open_instruct: { flags: kept },
+    gpus: { sampler: { replicas: 2 } },
+    axes: { tracking: ['a'] },
+  });
 });
 
 test('faults in a publication are reported before anything runs', async () => {

@@ -11,8 +11,8 @@ import { filesAt, type HubFile, type HubRepo } from './snapshot.ts';
 const WORTH_RETRYING = [408, 409, 412, 429];
 
 export interface Upload extends HubRepo {
-  /** Undefined makes a new repository private, and accepts an existing one as it is. */
-  private?: boolean;
+  /** What a new repository is made. True also refuses one that is public. */
+  private: boolean;
   title: string;
   /** Which of the repository's other files to delete. */
   isStale(path: string): boolean;
@@ -41,7 +41,7 @@ export async function upload(
     const head = await openRepo(target, signal);
     if (target.private && !head.private)
       throw new FatalError(
-        `${repo} is public, and its visibility is never changed. Make it private, or leave out private.`,
+        `${repo} is public, and its visibility is never changed. Make it private, or set private: false.`,
       );
     const files = await prepare();
     const present = new Map((await filesAt({ type, repo, commit: head.sha }, signal)).map((file) => [file.path, file]));
@@ -66,7 +66,7 @@ export async function upload(
   }
 }
 
-async function openRepo({ type, repo, private: isPrivate = true }: Upload, signal: AbortSignal) {
+async function openRepo({ type, repo, private: isPrivate }: Upload, signal: AbortSignal) {
   const options = hubOptions(signal);
   const ask = () => {
     const request = { ...options, name: repo, revision: 'main', additionalFields: ['sha' as const] };

@@ -70,7 +70,7 @@ function summary({ subject, destination, include_truth }: Publication, input: In
   return (
     `${input(subject.tasks).tasks?.length} tasks for terminal agents. \`${tasksPath(destination)}\` has them in Harbor's ` +
     `layout, and \`${DATA_FOLDER}/\` has a row for each, with its instruction and axes. ` +
-    `Private truth is ${include_truth ? 'included' : 'left out'}.`
+    `Private truth is ${include_truth ? 'included' : "left out, unless a task's own tests or build read it"}.`
   );
 }
 

@@ -22,8 +22,13 @@ const SMALL_FILES = ['prompts', 'prompt', 'templates', 'mix', 'domains', 'fixtur
 const DATA = ['file', 'jobs'];
 
 /** Keys that describe a site or an account, and change no result. */
-const OF_THE_SITE =
-  /(^|\.)(tracking|registry_mirror|open_instruct\.(folder|setup|registry))$|^gpus\.(?!learner|per_node|sampler($|\.(?!command|args)))/;
+const OF_THE_SITE = [
+  /^(tracking|sandbox\.registry_mirror|open_instruct\.(folder|setup|secrets|image_repository))$/,
+  /^open_instruct\.flags\.(wandb_.*|hf_(entity|repo_id)|(.*_)?(key|secret|password)|(hf|hub|access|auth)_token)$/,
+  /^gpus\.(?!learner|per_node|sampler($|\.(?!command|args)))/,
+];
+/** A path of a host, or an address. */
+const PLACE = /^[/~]|:\/\//;
 /** Any other address may be that of a private host. */
 const PUBLIC_API =
   /^https:\/\/(api\.(openai|anthropic|deepseek|groq)\.com|generativelanguage\.googleapis\.com|openrouter\.ai|router\.huggingface\.co)\//;
@@ -31,6 +36,10 @@ const ANY_SERVER = 'http://localhost:8000/v1';
 const SECRET_KEY = /key|secret|token|password|credential|auth/i;
 
 const isOnThisHost = (url: string) => url.startsWith('file:');
+
+const isOfTheSite = (key: string, value: unknown) =>
+  OF_THE_SITE.some((pattern) => pattern.test(key)) ||
+  (key.startsWith('open_instruct.flags.') && [value].flat().some((word) => PLACE.test(String(word))));
 
 /** Rewrites a recipe's settings so that they mean the same on any host, and gathers the files that they name. */
 export class PortableRecipe {
@@ -52,7 +61,7 @@ export class PortableRecipe {
     const entries: [string, unknown][] = [];
     for (const [key, inner] of Object.entries(await this.#pinned(value, keys))) {
       const path = [...keys, key];
-      if (!OF_THE_SITE.test(path.join('.'))) entries.push([key, await this.settings(inner, folderOf, path)]);
+      if (!isOfTheSite(path.join('.'), inner)) entries.push([key, await this.settings(inner, folderOf, path)]);
     }
     return Array.isArray(value) ? entries.map(([, inner]) => inner) : Object.fromEntries(entries);
   }
@@ -68,7 +77,7 @@ export class PortableRecipe {
     return {
       ...model,
       // vLLM serves a folder of weights under its path.
-      model: /^[/~.]/.test(model.model) ? model.model.split('/').filter(Boolean).slice(-2).join('-') : model.model,
+      model: /^[/~.]/.test(model.model) ? basename(model.model) : model.model,
       base_url: PUBLIC_API.test(`${model.base_url}/`) ? model.base_url : ANY_SERVER,
       extra_body: model.extra_body && JSON.parse(JSON.stringify(model.extra_body, hide)),
     };
@@ -78,7 +87,7 @@ export class PortableRecipe {
   async importOf(name: string, settings: StageSettings<'import'>, source: Import): Promise<object | undefined> {
     if (!('remote' in source)) return undefined;
     const { remote } = source;
-    if ('hub' in remote) return { ...settings, from: await pinnedReference(settings.from) };
+    if ('hub' in remote) return { ...settings, from: await pinnedReference(settings.from), registry: undefined };
     if ('dataset' in remote) return { ...settings, commit: remote.dataset.commit };
     if ('repository' in remote) {
       const { url, commit, path } = remote.repository;
@@ -117,7 +126,7 @@ export class PortableRecipe {
   async #path(value: string, keys: KeyPath, folderOf: (keys: KeyPath) => string): Promise<string> {
     const key = keys.findLast((each) => !/^\d+$/.test(each)) ?? '';
     // These hold the user's own words, under keys of the user's choosing.
-    if (keys.some((each) => ['axes', 'not_axes', 'meanings', 'exclude'].includes(each))) return value;
+    if (keys.some((each) => ['axes', 'not_axes', 'meanings', 'exclude', 'flags'].includes(each))) return value;
     const isEmbedding = keys.includes('embedding');
     if (DATA.includes(key) && !isEmbedding) return this.lacking(`${this.missing.length + 1}/${basename(value)}`);
     if (![...MODULES, ...SMALL_FILES, ...(isEmbedding ? ['model'] : [])].includes(key)) return value;

@@ -100,8 +100,8 @@ async function provenanceOf(publication: Publication, ancestors: ResolvedStage[]
     lineage.push({ name, uses, sources: [...new Set([...outside, ...needs])], model });
   }
 
-  const { name, seed, sandbox, gpus } = recipe;
-  const top = (await portable.settings({ name, seed, sandbox, gpus }, folderOf)) as object;
+  const { name, seed, max_lost_share, sandbox, gpus } = recipe;
+  const top = (await portable.settings({ name, seed, max_lost_share, sandbox, gpus }, folderOf)) as object;
   const { version } = JSON.parse(await readFile(packagePath('package.json'), 'utf8'));
   const text = `${RECIPE_HEADING} ${version}.\n${stringify({ ...top, models, stages }, { aliasDuplicateObjects: false })}`;
   const conceal = concealer(secretsOf(recipe));

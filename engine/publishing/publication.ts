@@ -4,7 +4,7 @@ import type { WeightsSource } from '../models/source.ts';
 export type Subject = { tasks: string } | { episodes: string } | { model: WeightsSource & { provider: 'stage' } };
 
 /** `endpoint` only tells one Hub from another in keys. A worker uses its own `HF_ENDPOINT`. */
-export type Destination = { repo: string; private?: boolean; endpoint?: string } | { folder: string };
+export type Destination = { repo: string; private: boolean; endpoint?: string } | { folder: string };
 
 /** A `publish` stage, resolved. */
 export interface Publication {

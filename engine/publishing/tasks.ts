@@ -1,6 +1,6 @@
 import { createReadStream, createWriteStream } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
-import { basename, dirname, join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { createGzip } from 'node:zlib';
 import { Header, Pax } from 'tar';
@@ -8,23 +8,12 @@ import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { sum } from '../collections.ts';
 import type { Store } from '../store/store.ts';
 import { summarizeTask } from '../tasks/define.ts';
-import {
-  contentOf,
-  digestFiles,
-  filesIn,
-  isStreamed,
-  sizeOf,
-  type TaskFile,
-  textFile,
-  textOf,
-  writeTaskFiles,
-} from '../tasks/files.ts';
+import { contentOf, digestFiles, isStreamed, sizeOf, type TaskFile, textFile, writeTaskFiles } from '../tasks/files.ts';
 import { folderName, mapTasks, taskReader } from '../tasks/library.ts';
 import type { TaskRef } from '../tasks/task.ts';
 import { type Columns, writeSplit } from './parquet.ts';
+import { withoutTruth } from './truth.ts';
 
-/** Where generated and converted tasks keep their truth, and where Endless Terminals' Harbor tasks do. */
-const PRIVATE_FILES = ['tests/truth.md', 'environment/task.json'];
 const MAX_AXES = 64;
 const OWN_COLUMNS: Columns = { task: 'text', digest: 'text', instruction: 'text', metadata: 'text' };
 
@@ -93,7 +82,7 @@ export class TaskExport {
   async #files(task: TaskRef): Promise<TaskFile[]> {
     this.#signal.throwIfAborted();
     const files = (await (await this.#reader)(task)).toSorted((a, b) => (a.path < b.path ? -1 : 1));
-    return this.#includeTruth ? files : files.filter((file) => !isPrivate(file, files));
+    return this.#includeTruth ? files : withoutTruth(files);
   }
 
   /** The same tasks give the same bytes, so the Hub knows an archive that it already has. */
@@ -104,16 +93,6 @@ export class TaskExport {
     }
     yield Buffer.alloc(1024);
   }
-}
-
-/** A file that the task's build or tests name is part of the task, whatever it is called. */
-function isPrivate({ path }: TaskFile, files: TaskFile[]): boolean {
-  if (!PRIVATE_FILES.includes(path)) return false;
-  const name = basename(path);
-  const copiesAll = /^\s*(COPY|ADD)\s+(--\S+\s+)*\.\/?\s/im.test(textOf(files, `${dirname(path)}/Dockerfile`) ?? '');
-  const namesIt = (file: TaskFile) =>
-    file.path !== path && 'executable' in file && !isStreamed(file) && contentOf(file).includes(name);
-  return !copiesAll && !filesIn(files, dirname(path)).some(namesIt);
 }
 
 function axesOf(metadata: Record<string, unknown>): [string, string[]][] {

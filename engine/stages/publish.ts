@@ -66,7 +66,7 @@ async function subjectOf({ tasks, episodes, model }: Settings, scope: Scope): Pr
 }
 
 async function destinationOf({ repo = '', folder, private: isPrivate }: Settings, scope: Scope): Promise<Destination> {
-  if (folder === undefined) return { repo, private: isPrivate, endpoint: process.env.HF_ENDPOINT };
+  if (folder === undefined) return { repo, private: isPrivate ?? true, endpoint: process.env.HF_ENDPOINT };
   if (isPrivate !== undefined) await scope.fault('private', 'is only for a repo');
   return scope.resolve('folder', async (from) => {
     await checkFolder(resolvePath(from, folder));

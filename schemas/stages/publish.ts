@@ -16,7 +16,7 @@ export const PublishStage = Stage('publish', 'Releases tasks, episodes or a mode
   private: Type.Optional(
     Type.Boolean({
       description:
-        'A new repository is private unless this is false. An existing one is never changed, and true refuses a public one.',
+        'Unless this is false, a new repository is private and a public one is refused. No visibility is ever changed.',
     }),
   ),
   scores: Type.Array(Text('A stage.'), {
