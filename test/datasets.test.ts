@@ -7,6 +7,7 @@ import { pathToFileURL } from 'node:url';
 import { execa } from 'execa';
 import { create } from 'tar';
 import { expect, onTestFinished, test } from 'vitest';
+import { parse } from 'yaml';
 import { temporalBinary } from '../engine/hosts/temporal-binary.ts';
 import { project, readJson, task } from './support/project.ts';
 
@@ -109,6 +110,46 @@ test('a folder, a git commit and a registry give the same tasks, with include, e
   expect((await folder.plan()).listed.action).toBe('reuse');
 });
 
+test('a published recipe keeps the commits that were used, after the branch has moved', async () => {
+  const repo = await repository({ ...task('a'), ...task('b') });
+  const alone = await repository(
+    Object.fromEntries(Object.entries(task('c')).map(([path, text]) => [path.replace('tasks/c/', ''), text])),
+  );
+  // A file: URL counts as this host's own, so git is told to read these addresses from the folders.
+  const { url } = await listen((_, response) => response.writeHead(404).end());
+  const aliases = { GIT_CONFIG_COUNT: '2' };
+  for (const [at, each] of [repo, alone].entries()) {
+    aliases[`GIT_CONFIG_KEY_${at}`] = `url.${each.url}.insteadOf`;
+    aliases[`GIT_CONFIG_VALUE_${at}`] = `${url}/${at}.git`;
+  }
+  const tasks = [
+    { name: 'b', git_url: `${url}/0.git`, path: 'tasks/b' },
+    { name: 'c', git_url: `${url}/1.git`, path: '.' },
+  ];
+  const folder = await fresh({
+    'registry.json': JSON.stringify([{ name: 'bench', version: '1', tasks }]),
+    ...imports({
+      git: { from: `${url}/0.git`, path: 'tasks', limit: 1 },
+      listed: { from: 'bench', registry: 'registry.json' },
+      both: { uses: 'combine', tasks: ['git', 'listed'] },
+      release: { uses: 'publish', tasks: 'both', folder: './out' },
+    }),
+  });
+  Object.assign(folder.env, aliases);
+  const { stages, stderr } = await folder.run();
+  expect(stages.release.metrics, stderr).toMatchObject({ unpublished_inputs: 0 });
+  expect(await namesOf(stages.listed)).toEqual(['b', 'c']);
+
+  await repo.write(task('later'));
+  await repo.commit();
+  const actionsOf = async (recipe) => {
+    const { git, listed } = JSON.parse((await folder.tmax('plan', recipe, '--json')).stdout).stages;
+    return [git.action, listed.action];
+  };
+  expect(await actionsOf('recipe.yaml')).toEqual(['run', 'run']);
+  expect(await actionsOf('out/recipe/recipe.yaml')).toEqual(['reuse', 'reuse']);
+});
+
 test('the shipped suites plan, and one on the Harbor hub is imported page by page', async () => {
   const source = await project({ ...task('a'), ...task('b'), ...task('c') });
   const row = (name) => ({ task_version: { content_hash: `hash-${name}`, package: { name, org: { name: 'tmax' } } } });
@@ -127,6 +168,7 @@ test('the shipped suites plan, and one on the Harbor hub is imported page by pag
     const isOurs = query['package.name'] === 'eq.TMax-15K-Harbor' && query['package.org.name'] === 'eq.tmax';
     if (pathname === '/rest/v1/dataset_version_tag')
       return reply(isOurs && query.tag === 'eq.latest' ? [{ id: 'v' }] : []);
+    if (pathname === '/rest/v1/dataset_version' && query.id === 'eq.v') return reply([{ content_hash: 'abc' }]);
     if (pathname === '/rest/v1/dataset_version')
       return reply(isOurs && (query.revision === 'eq.3' || query.content_hash === 'eq.abc') ? [{ id: 'v' }] : []);
     // A server may cap a page below what was asked for.
@@ -136,12 +178,19 @@ test('the shipped suites plan, and one on the Harbor hub is imported page by pag
       return reply({ archive_path: `${(await json(request)).p_ref.at(-1)}/dist.tar.gz` });
     create({ gzip: true, cwd: join(source.root, 'tasks', pathname.split('/')[5]) }, ['.']).pipe(response);
   });
+  const release = { uses: 'publish', tasks: 'tasks', folder: './out' };
   const model = { models: { agent: { model: 'mine' } } };
   const folder = await fresh({
-    'recipe.yaml': { extends: 'suites/tmax-15k', stages: { tasks: { exclude: ['b'] }, scores: null }, ...model },
+    'recipe.yaml': {
+      extends: 'suites/tmax-15k',
+      stages: { tasks: { exclude: ['b'] }, scores: null, release },
+      ...model,
+    },
   });
   Object.assign(folder.env, { HARBOR_SUPABASE_URL: url, HARBOR_SUPABASE_PUBLISHABLE_KEY: 'anonymous' });
   expect(await namesOf((await folder.run()).stages.tasks)).toEqual(['tmax/a', 'tmax/c']);
+  const published = parse(await readFile(join(folder.root, 'out/recipe/recipe.yaml'), 'utf8'));
+  expect(published.stages.tasks).toEqual({ uses: 'import', from: 'tmax/TMax-15K-Harbor@sha256:abc', exclude: ['b'] });
   for (const ref of ['3', 'sha256:abc'])
     expect((await folder.plan('--set', `stages.tasks.from=tmax/TMax-15K-Harbor@${ref}`)).tasks.action).toBe('reuse');
   expect((await folder.run('--set', 'stages.tasks.from=tmax/other@latest')).error).toContain('nor a public dataset');

@@ -47,6 +47,8 @@ test("a split's files are found by the card, or else by their names", async () =
   await expect(pathsOf({ dataset: 'o/carded' })).rejects.toThrow('needs a config; accepted: a, b');
   await expect(pathsOf({ dataset: 'o/sharded', split: 'trian' })).rejects.toThrow('did you mean "train"');
   await expect(pathsOf({ dataset: 'o/none' })).rejects.toThrow('no such dataset');
+  hub.intercept = ({ url }, response) => url.includes('/tree/') && response.writeHead(403).end();
+  await expect(pathsOf({ dataset: 'o/plain' })).rejects.toThrow('gated one needs HF_TOKEN');
 });
 
 test('a pinned revision gives its own rows, after a rate limit', async () => {

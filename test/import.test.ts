@@ -5,6 +5,9 @@ import { expect, test } from 'vitest';
 import { range } from '../engine/collections.ts';
 import { unpackTasks } from '../engine/datasets/archives.ts';
 import { temporalBinary } from '../engine/hosts/temporal-binary.ts';
+import { defineTask } from '../engine/tasks/define.ts';
+import { digestFiles, textOf } from '../engine/tasks/files.ts';
+import { readTaskFolder } from '../engine/tasks/layouts.ts';
 import { tarGz, zip } from './support/archives.ts';
 import { hubServer, parquet } from './support/hub-server.ts';
 import { project, readJson, task } from './support/project.ts';
@@ -75,6 +78,37 @@ test("a stage's own faults come with those of its tasks, and an oversized task i
     expect(error).toMatch(fault);
 });
 
+test("an image's name stands for task.toml, as in R2E-Gym", async () => {
+  const named = (name, image) =>
+    task(name, {
+      test: 'pytest /r2e_tests -q\npython -m pytest /r2e_tests',
+      files: { 'task.toml': null, 'image.txt': image },
+    });
+  const folder = await project({ ...named('a', 'lab/repo_final:abc\n'), ...named('b', '\n') });
+  const read = (name) => readTaskFolder(join(folder.root, 'tasks', name));
+  expect(defineTask(await read('a'))).toMatchObject({
+    environment: { image: { name: 'lab/repo_final:abc' } },
+    steps: [{ instruction: 'a: write 42 to /app/answer.', verifier: { tests: ['tests'] } }],
+  });
+  expect(textOf(await read('a'), 'tests/test.sh')).toBe(
+    '#!/bin/bash\npython -m pytest /r2e_tests -q\npython -m pytest /r2e_tests\n',
+  );
+  await expect(read('b')).rejects.toThrow('image.txt is empty');
+});
+
+test('a container.def means the same with any line ends', async () => {
+  const definition = 'Bootstrap: docker\nFrom: debian:12\n%post\ntouch /a\n%environment\nA=1\nB=2\n';
+  const read = async (text) => {
+    const record = JSON.stringify({ description: 'Go.' });
+    const { root } = await project({ 'task.json': record, 'container.def': text, 'test_final_state.py': '' });
+    return readTaskFolder(root);
+  };
+  const expected = digestFiles(await read(definition));
+  for (const end of ['\r\n', '\r']) expect(digestFiles(await read(definition.replaceAll('\n', end)))).toBe(expected);
+  const withData = await read(definition.replace('touch /a', "echo '\r%test\r'"));
+  expect(textOf(withData, 'environment/post.sh')).toBe("\necho '\r%test\r'\n");
+});
+
 test('an archive reaches nothing outside its folder, and a bomb is refused', async () => {
   const { root, write } = await project({ ...moved(task('secret'), 'tasks/', 'host/'), 'host/file': 'mine' });
   const host = join(root, 'host');
@@ -109,10 +143,13 @@ test('an archive reaches nothing outside its folder, and a bomb is refused', asy
 
   const padding = Buffer.concat(range(400).fill(gzipSync(Buffer.alloc(1024 ** 2))));
   const whole = tarGz(sound);
+  const padded = Buffer.concat([whole, padding.subarray(0, padding.length / 4)]);
   for (const [name, bytes, message] of [
     ['x.tgz', tarGz({ ...sound, copy: { hardLink: `${upToHost}/file` } }), /leaves its folder/],
     ['x.tgz', tarGz({ out: { link: upToHost }, copy: { hardLink: 'out/file' } }), /ENOENT/],
     ['x.tgz', Buffer.concat([whole, padding]), /more than the limit/],
+    ['x.parquet', parquet(range(100).map((n) => ({ path: `${n}`, task_binary: padded }))), /more than the limit/],
+    ['x.tgz', tarGz({ ...sound, b: { link: 'a' } }), /holds a task twice/],
     ['x.tgz', gzipSync(whole), /cannot be unpacked/],
     ['x.tgz', whole.subarray(0, -20), /unexpected end/],
     ['x.tar', 'version https://git-lfs.github.com/spec/v1', /not a tar file/],

@@ -1,4 +1,4 @@
-import { createReadStream } from 'node:fs';
+import { createReadStream, realpathSync } from 'node:fs';
 import { open, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { pipeline, Readable } from 'node:stream';
@@ -23,7 +23,11 @@ export async function unpackTasks(files: string[], scratch: string, signal: Abor
     if (isParquet(file)) tasks.push(await unpackRows(file, root, signal));
     else {
       await unpackArchive(file, root, signal);
-      tasks.push(taskFolders(root, { name: label.replace(/(\.tar)?\.\w+$/, ''), within: root, label }));
+      const found = taskFolders(root, { name: label.replace(/(\.tar)?\.\w+$/, ''), within: root, label });
+      // Each link would have its task read again, at no cost to the archive's size.
+      if (new Set(found.map(({ folder }) => realpathSync.native(folder))).size < found.length)
+        throw new UsageError(`${label} holds a task twice, through a link`);
+      tasks.push(found);
     }
   }
   return tasks.flat();
@@ -78,7 +82,7 @@ async function untar(packed: Readable, start: Uint8Array, into: Extraction): Pro
   // Inflated here and not by the parser, so that what lies between and after the entries is counted too.
   const isGzip = start[0] === 0x1f && start[1] === 0x8b;
   const chunks = isGzip ? pipeline(packed, createGunzip({ chunkSize: 64 * 1024 }), () => {}) : packed;
-  let [bytes, ended] = [0, false];
+  let ended = false;
   let failure: unknown;
   const onReadEntry = (entry: ReadEntry) => {
     const { type, path, size, mode = 0, linkpath = '' } = entry;
@@ -94,8 +98,7 @@ async function untar(packed: Readable, start: Uint8Array, into: Extraction): Pro
   parser.on('ignoredEntry', ({ path, type }: ReadEntry) => (failure ??= new Error(`${path} is a ${type} entry`)));
   parser.on('eof', () => (ended = true));
   for await (const chunk of chunks) {
-    bytes += chunk.length;
-    into.allowance.check(bytes);
+    into.allowance.inflate(chunk.length);
     if (!ended) parser.write(chunk);
     if (failure) throw failure;
   }

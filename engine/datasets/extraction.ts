@@ -10,21 +10,28 @@ const ENTRY_BYTES = 1024;
 
 /** How much one file may unpack to. */
 export class Allowance {
-  readonly limit: number;
+  readonly #limit: number;
   #spent = 0;
+  #inflated = 0;
 
   constructor(packedBytes: number) {
-    this.limit = FREE_BYTES + MAX_GROWTH * packedBytes;
+    this.#limit = FREE_BYTES + MAX_GROWTH * packedBytes;
   }
 
   /** Called with an entry's stated size, before any of it is unpacked. */
   spend(bytes: number): void {
     this.#spent += ENTRY_BYTES + bytes;
-    this.check(this.#spent);
+    this.#check(this.#spent);
   }
 
-  check(bytes: number): void {
-    if (bytes > this.limit)
+  /** Called with all that a tar stream holds, which may be more than its entries. */
+  inflate(bytes: number): void {
+    this.#inflated += bytes;
+    this.#check(this.#inflated);
+  }
+
+  #check(bytes: number): void {
+    if (bytes > this.#limit)
       throw new UsageError(`it unpacks to more than the limit of 256 MiB plus ${MAX_GROWTH} times its own size`);
   }
 }

@@ -91,7 +91,7 @@ export async function fetchRemote(remote: Remote, scratch: string, signal: Abort
   }
   if ('repository' in remote) {
     const { url, commit, path } = remote.repository;
-    const { folder } = await checkout(url, commit, path ? [path] : []);
+    const folder = await checkoutOf(url, commit, [path]);
     const name = posix.basename(path || url, '.git');
     return select(taskFolders(await folderIn(folder, path), { name, within: folder }), remote.selection);
   }
@@ -99,12 +99,16 @@ export async function fetchRemote(remote: Remote, scratch: string, signal: Abort
   const tasks: TaskFolder[] = [];
   for (const { name, url, commit, path } of remote.listed) {
     const paths = () => remote.listed.flatMap((task) => (task.commit === commit ? [task.path] : []));
-    const root = roots.get(commit) ?? (await checkout(url, commit, paths())).folder;
+    const root = roots.get(commit) ?? (await checkoutOf(url, commit, paths()));
     roots.set(commit, root);
     tasks.push({ name, folder: await folderIn(root, path) });
   }
   return tasks;
 }
+
+/** An empty path is the whole repository. */
+const checkoutOf = async (url: string, commit: string, paths: string[]) =>
+  (await checkout(url, commit, paths.includes('') ? [] : paths)).folder;
 
 function inside(path: string): string {
   const normal = posix.normalize(`./${path}`).replace(/^\.\/?$|\/$/, '');

@@ -25,6 +25,7 @@ export interface HubSnapshot extends HubCommit {
 }
 
 const LOOKUP_TIMEOUT_MS = 20_000;
+const NEEDS_TOKEN = 'a private or gated one needs HF_TOKEN';
 
 /** Pins a revision, and gives what `ask` makes of it and of its card. Offline, the last answer to `question` stands. */
 export function askHub<T>(
@@ -47,8 +48,7 @@ export function askHub<T>(
       const { sha, cardData } = await request.catch((error) => {
         if (!isRefusal(error)) throw error;
         throw new UsageError(
-          `${notLocal} has no such ${type} at revision ${revision} (status ${error.statusCode}); ` +
-            'a private or gated one needs HF_TOKEN',
+          `${notLocal} has no such ${type} at revision ${revision} (status ${error.statusCode}); ${NEEDS_TOKEN}`,
         );
       });
       return ask({ type, repo, commit: sha }, signal, cardData);
@@ -63,8 +63,13 @@ export async function filesAt(
 ): Promise<HubFile[]> {
   const files: HubFile[] = [];
   const entries = listFiles({ ...hubOptions(signal), repo: { type, name: repo }, revision: commit, recursive });
-  for await (const { type, path, size, lfs, oid = '' } of entries) {
-    if (type === 'file') files.push({ path, size, oid: lfs?.oid ?? oid });
+  try {
+    for await (const { type, path, size, lfs, oid = '' } of entries) {
+      if (type === 'file') files.push({ path, size, oid: lfs?.oid ?? oid });
+    }
+  } catch (error) {
+    if (!isRefusal(error)) throw error;
+    throw new UsageError(`the Hub does not list the files of ${repo} (status ${error.statusCode}); ${NEEDS_TOKEN}`);
   }
   return files;
 }

@@ -1,4 +1,5 @@
 import { stat } from 'node:fs/promises';
+import { basename } from 'node:path';
 import type { StageSettings } from '../../schemas/stages/index.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { isArchive, isParquet } from '../datasets/packed.ts';
@@ -18,7 +19,7 @@ import { readTaskFolder } from '../tasks/layouts.ts';
 import { FEW_TASKS, gatherTasks, saveTask, taskRef, taskSet } from '../tasks/library.ts';
 import type { Job, StageContext, StageKind, WorkContext } from './stage.ts';
 
-const VERSION = 2;
+const VERSION = 3;
 
 interface Local {
   path: string;
@@ -85,7 +86,9 @@ function folderJob(found: Checked[], { store, sandbox }: StageContext): Job {
 }
 
 function datasetJob(dataset: Dataset, { store, sandbox }: StageContext): Job {
-  const item = `${itemRef('datasets', keyOf({ VERSION, ...dataset, path: undefined }))}.json`;
+  // An archive that is one task gives it its name.
+  const path = 'archive_digest' in dataset ? basename(dataset.path) : undefined;
+  const item = `${itemRef('datasets', keyOf({ VERSION, ...dataset, path }))}.json`;
   const label = 'stamp' in dataset ? byPath : ({ name }: TaskFolder) => name;
   const perform = async (_: number[], { signal, emit }: WorkContext) => {
     const found = await withScratch(store, async (scratch) =>
@@ -112,7 +115,12 @@ async function withoutFaultyKeys(settings: StageSettings<'import'>, scope: Scope
 
 async function foldersOf(source: Dataset, scratch: string, signal: AbortSignal): Promise<TaskFolder[]> {
   if ('remote' in source) return fetchRemote(source.remote, scratch, signal);
-  if ('stamp' in source) return select(taskFolders(source.path), source.selection);
+  if ('stamp' in source) {
+    const folders = select(taskFolders(source.path), source.selection);
+    // An edit changes the stamp for good, but a task that was added may be taken away again.
+    if (folders.length !== source.count) throw changed(source.path);
+    return folders;
+  }
   if ((await digestFile(source.path)) !== source.archive_digest) throw changed(source.path);
   const { unpackTasks } = await import('../datasets/archives.ts');
   return select(await unpackTasks([source.path], scratch, signal), source.selection);

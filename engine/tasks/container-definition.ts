@@ -2,8 +2,9 @@ import { posix } from 'node:path';
 import { UsageError } from '../errors.ts';
 import { isWithin, type TaskFile, textFile } from './files.ts';
 
+/** Without the `m` flag, for which a carriage return would end a line too. */
 const SECTION =
-  /^[ \t]*%(post|files|environment|startscript|runscript|setup|pre|test|labels|help|arguments|app[a-z]+)\b(.*)$/m;
+  /(?<=^|\n)[ \t]*%(post|files|environment|startscript|runscript|setup|pre|test|labels|help|arguments|app[a-z]+)\b([^\n]*)/;
 /** Apptainer runs these on the host. */
 const ON_THE_HOST = ['setup', 'pre'];
 const ASSIGNMENT = /^(?:export\s+)?([A-Za-z_]\w*=(?:"[^"`\\]*"|'[^'\\]*'|[^\s"'`;&|\\]*))(?:\s+#.*)?$/;

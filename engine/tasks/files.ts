@@ -100,7 +100,7 @@ export async function listTaskFiles(root: string, parts = isHarborPart, top?: Di
       total += size;
       if (isText(path) && size > MAX_TEXT_BYTES) throw new UsageError(`${path} is larger than the limit of 16 MiB`);
       if (total > MAX_TASK_BYTES) throw new UsageError('is larger than the limit of 16 GiB');
-      if (isText(path)) return textFile(path, decodeText(readBytes(descriptor, size), path));
+      if (isText(path)) return textFile(path, withLineFeeds(decodeText(readBytes(descriptor, size), path)));
       const executable = (mode & 0o100) !== 0;
       if (total > BYTES_IN_MEMORY) return { path, type: 'file', source, digest: '', executable };
       return dataFile(path, readBytes(descriptor, size), executable);
@@ -119,6 +119,9 @@ export async function listTaskFiles(root: string, parts = isHarborPart, top?: Di
   for (const file of files) if (isStreamed(file)) file.digest = await digestFile(file.source);
   return files;
 }
+
+/** In a file that has line feeds, a lone carriage return is data, as in a script that strips them. */
+const withLineFeeds = (text: string) => (text.trimEnd().includes('\n') ? text : text.replaceAll('\r', '\n'));
 
 function readBytes(descriptor: number, size: number): Buffer {
   const bytes = Buffer.allocUnsafe(size);

@@ -59,5 +59,11 @@ function fromImageName(files: TaskFile[]): TaskFile[] {
   const docker_image = textOf(files, 'image.txt')?.trim();
   if (!docker_image) throw new UsageError('image.txt is empty');
   const toml = textFile('task.toml', stringify({ environment: { docker_image } }));
-  return [toml, ...files.filter(({ path }) => path !== 'image.txt')];
+  return [toml, ...files.filter(({ path }) => path !== 'image.txt').map(withImportableProject)];
 }
+
+/** Under a bare `pytest`, R2E-Gym's tests cannot import the project, and a right answer scores 0. TMax mends it so too. */
+const withImportableProject = (file: TaskFile): TaskFile =>
+  file.type === 'text' && file.path === 'tests/test.sh'
+    ? { ...file, text: file.text.replace(/(?<![\w/]|-m )pytest \/r2e_tests\b/g, 'python -m $&') }
+    : file;
