@@ -7,7 +7,7 @@ import { bundleCommand } from './bundle-command.mjs';
 
 rmSync('dist', { recursive: true, force: true });
 execFileSync('node_modules/.bin/tsc', { stdio: 'inherit' });
-await bundleCommand('dist/cli/main.js');
+await bundleCommand('dist/cli/main.js', ['dist/engine/tasks/batch-thread.js']);
 chmodSync('dist/cli/main.js', 0o755);
 
 const { Recipe } = await import('../dist/schemas/recipe.js');

@@ -1,5 +1,5 @@
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { dirname, join, relative } from 'node:path';
 import { build } from 'esbuild';
 
 /** The libraries that reading a recipe needs. Loading their hundreds of files one by one was most of `tmax plan`. */
@@ -15,14 +15,15 @@ const INLINED = [
   'yaml',
 ];
 
-/** Replaces the compiled command with a bundle of it. Each lazy import stays lazy, as a file of its own. */
-export async function bundleCommand(path) {
+/** Replaces the compiled command, and the threads that it starts, with bundles. Each lazy import stays lazy. */
+export async function bundleCommand(path, threads) {
   const { dependencies, devDependencies, peerDependencies } = JSON.parse(readFileSync('package.json', 'utf8'));
   const declared = Object.keys({ ...dependencies, ...devDependencies, ...peerDependencies });
   const { metafile } = await build({
-    entryPoints: [path],
-    outdir: dirname(path),
-    chunkNames: 'chunks/[name]-[hash]',
+    entryPoints: [path, ...threads],
+    outbase: 'dist',
+    outdir: 'dist',
+    chunkNames: `${relative('dist', dirname(path))}/chunks/[name]-[hash]`,
     allowOverwrite: true,
     bundle: true,
     splitting: true,
