@@ -1,14 +1,20 @@
+import { mkdir, mkdtemp } from 'node:fs/promises';
+import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, inject, test } from 'vitest';
 import { mean, range, sum } from '../engine/collections.ts';
 import { Random } from '../engine/random.ts';
+import { Store } from '../engine/store/store.ts';
+import { Workspace } from '../engine/store/workspace.ts';
 import { gae, groupAdvantages, isUniform } from '../engine/training/advantages.ts';
+import { Checkpoints } from '../engine/training/checkpoints.ts';
 import { findCollapse } from '../engine/training/collapse.ts';
 import { GroupQueue } from '../engine/training/group-queue.ts';
 import { groupRewards } from '../engine/training/rewards.ts';
 import { rateShare } from '../engine/training/schedule.ts';
 import { TaskOrder } from '../engine/training/task-order.ts';
+import { Timeline } from '../engine/training/timeline.ts';
 
 fc.configureGlobal({ seed: 20_270_102, numRuns: 300 });
 
@@ -161,4 +167,42 @@ test.each([
   expect(collapse.reason).toMatch(reason);
   expect(collapse.step).toBeGreaterThan(300);
   expect(collapse.healthy_step).toBeLessThanOrEqual(300);
+});
+
+/** Checkpoints in a real workspace, and a way to take one more step. The learner saves only an optimiser folder. */
+async function checkpointing(retention) {
+  const store = new Store(await mkdtemp(join(inject('scratch'), 'checkpoints')));
+  const timeline = await Timeline.read(await Workspace.claim(store, 'training'));
+  const checkpoints = new Checkpoints(timeline, { named: [], ...retention });
+  const history = [];
+  const step = async (metrics) => {
+    history.push({ step: history.length + 1, ...metrics });
+    await checkpoints.save({ save: (dir) => mkdir(join(dir, 'optimizer')) }, history, { optimizer: true });
+    await checkpoints.prune(history);
+  };
+  return { checkpoints, history, step };
+}
+
+test.each([
+  [1, 3, 5],
+  [4, 1, 2],
+  [2, 2, 5],
+])(
+  'with save_every %i, keep_last %i and a window of %i, a collapse has a healthy checkpoint to go back to',
+  async (save_every, keep_last, collapse_window) => {
+    const { checkpoints, step } = await checkpointing({ save_every, keep_last, collapse_window });
+    for (let next = 2; next <= 20; next++) {
+      await step();
+      expect(checkpoints.steps.length).toBeLessThanOrEqual(keep_last + 3);
+      const healthy = next - collapse_window;
+      if (healthy > collapse_window + save_every) expect(await checkpoints.lastResumable(healthy)).toBeDefined();
+    }
+  },
+);
+
+test('a run that is cut short passes on the best checkpoint that is still there', async () => {
+  const { checkpoints, history, step } = await checkpointing({ save_every: 1, keep_last: 3 });
+  for (const validation_reward of [0.8, 0.5, 0.3, 0.9]) await step({ validation_reward });
+  expect(checkpoints.steps).toEqual([2, 3, 4]);
+  expect([checkpoints.best(history), checkpoints.best(history.slice(0, 3))]).toEqual([4, 2]);
 });

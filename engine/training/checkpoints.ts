@@ -4,7 +4,7 @@ import { link, mkdir, readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { ignoring } from '../errors.ts';
 import { exists, readJson, writeJson } from '../store/store.ts';
-import { bestStep, type StepMetrics } from './history.ts';
+import { column, type StepMetrics } from './history.ts';
 import type { LearnerClient } from './learner.ts';
 import { OPTIMIZER_FOLDER } from './protocol.ts';
 import type { Timeline } from './timeline.ts';
@@ -13,6 +13,8 @@ import type { ValidationScores } from './validation.ts';
 export interface Retention {
   save_every: number;
   keep_last: number;
+  /** A collapse, if it is watched for, is found this many steps after the last healthy one. */
+  collapse_window?: number;
   /** The steps that the recipe names. */
   named: number[];
 }
@@ -49,6 +51,16 @@ export class Checkpoints {
     return step % this.#retention.save_every === 0 || this.#retention.named.includes(step);
   }
 
+  /**
+   * The kept step with the highest validation reward; of equal ones, the last. A better one may have been pruned for
+   * a step that was later rolled back, or that a shorter run does not reach.
+   */
+  best(history: StepMetrics[]): number | undefined {
+    const kept = this.steps.flatMap((step) => history[step - 1] ?? []);
+    const best = Math.max(...column(kept, 'validation_reward'));
+    return kept.findLast(({ validation_reward }) => validation_reward === best)?.step;
+  }
+
   /** The last step up to `limit` whose checkpoint has its optimiser state. */
   async lastResumable(limit: number): Promise<number | undefined> {
     for (const step of this.steps.toReversed())
@@ -77,10 +89,13 @@ export class Checkpoints {
 
   /** The newest stays to resume from, and the last few due ones to roll back to. Of the rest, only weights stay. */
   async prune(history: StepMetrics[]): Promise<void> {
-    const { save_every, keep_last, named } = this.#retention;
+    const { save_every, keep_last, collapse_window, named } = this.#retention;
     const { steps } = this;
-    const resumable = [...steps.filter((step) => step % save_every === 0).slice(-keep_last), ...steps.slice(-1)];
-    await this.#timeline.keepOnly('checkpoint', new Set([...resumable, ...named, bestStep(history) ?? 0]));
+    const lastMultiples = (count: number, of: number) => steps.filter((step) => step % of === 0).slice(-count);
+    // Of two that are a window apart, one is healthy whenever a collapse is found.
+    const havens = collapse_window ? lastMultiples(2, Math.ceil(collapse_window / save_every) * save_every) : [];
+    const resumable = [...lastMultiples(keep_last, save_every), ...havens, ...steps.slice(-1)];
+    await this.#timeline.keepOnly('checkpoint', new Set([...resumable, ...named, this.best(history) ?? 0]));
     await this.dropOptimizers(this.steps.filter((step) => !resumable.includes(step)));
   }
 

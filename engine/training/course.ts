@@ -1,29 +1,20 @@
 import { join } from 'node:path';
 import { contextTokens } from '../agent/solver.ts';
-import { FatalError } from '../errors.ts';
+import { FatalError, messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { locateWeights } from '../models/source.ts';
+import { isExplained } from '../runs/batch.ts';
 import { ModelServers } from '../serving/model-servers.ts';
 import type { WeightsOptions } from '../serving/processes.ts';
 import type { StageContext, WorkContext } from '../stages/stage.ts';
 import { writeJson } from '../store/store.ts';
-import { Workspace } from '../store/workspace.ts';
 import { openTracker } from '../tracking/tracker.ts';
-import { Checkpoints } from './checkpoints.ts';
+import type { Checkpoints } from './checkpoints.ts';
+import { claim, type Keys } from './claim.ts';
 import type { Collapse } from './collapse.ts';
-import { bestStep } from './history.ts';
 import { commitResult } from './result.ts';
-import { Timeline } from './timeline.ts';
 import { type Course, Trainer } from './trainer.ts';
 import type { Method, Training } from './training.ts';
-
-export interface Keys {
-  /** Of the final weights. */
-  result: string;
-  /** Shared by runs that differ only in where they end. */
-  lineage: string;
-  isContinuable: boolean;
-}
 
 /** Takes a training stage from its last checkpoint to its result, through any rollbacks. */
 export async function train(
@@ -35,7 +26,7 @@ export async function train(
 ): Promise<void> {
   const { store } = context;
   await method.prepare?.(work);
-  const { workspace, timeline, checkpoints } = await claim(training, method, keys, context);
+  const { key, workspace, timeline, checkpoints } = await claim(training, method, keys, context, work);
   await using tracker = await openTracker(training.tracking, {
     id: keyOf([await store.id(), workspace]),
     name: context.title,
@@ -46,11 +37,15 @@ export async function train(
   });
   const course = { training, method, isContinuable: keys.isContinuable, timeline, checkpoints, tracker, context };
 
-  const { history, collapse } = await trainOn(course, keys.lineage, work);
+  const { history, collapse } = await trainThroughCrashes(course, key, work);
   const step =
-    bestStep(history) ?? checkpoints.steps.findLast((kept) => kept <= (collapse?.healthy_step ?? history.length));
+    checkpoints.best(history) ??
+    checkpoints.steps.findLast((kept) => kept <= (collapse?.healthy_step ?? history.length));
   if (step === undefined) {
-    throw new FatalError(`Training collapsed before its first kept checkpoint: ${collapse?.reason}. Lower save_every.`);
+    throw new FatalError(
+      `Training collapsed before its first kept checkpoint: ${collapse?.reason}. ` +
+        'Set collapse.action to ignore to go on, or lower save_every and train again with --fresh.',
+    );
   }
   await commitResult(store, keys.result, checkpoints, {
     step,
@@ -63,22 +58,26 @@ export async function train(
   tracker.succeeded();
 }
 
-/** A run that is shorter than its lineage, and whose last step was not kept, has to be trained apart. */
-async function claim({ save_every, keep_last }: Training, { steps }: Method, keys: Keys, context: StageContext) {
-  const open = async (key: string) => {
-    const workspace = `training/${key}`;
-    const timeline = await Timeline.read(await Workspace.claim(context.store, workspace));
-    const named = context.namedSteps;
-    return { workspace, timeline, checkpoints: new Checkpoints(timeline, { save_every, keep_last, named }) };
-  };
-  const shared = await open(keys.lineage);
-  const kept = shared.checkpoints.steps;
-  const isPassed = steps !== undefined && !kept.includes(steps) && kept.some((step) => step > steps);
-  return isPassed ? open(keys.result) : shared;
-}
-
 const resumePoint = (checkpoints: Checkpoints, { steps = Number.POSITIVE_INFINITY }: Method): number =>
   checkpoints.steps.findLast((step) => step <= steps) ?? 0;
+
+/** A run of days may meet any number of crashes, so one that follows a new checkpoint uses up none of its tries. */
+async function trainThroughCrashes(course: Course, name: string, work: WorkContext) {
+  const { timeline, checkpoints } = course;
+  const progress = () => `${timeline.rollbacks} ${checkpoints.steps.at(-1)}`;
+  for (;;) {
+    const before = progress();
+    try {
+      return await trainOn(course, name, work);
+    } catch (error) {
+      if (work.signal.aborted) throw error;
+      // Being taken over shows as any error at all, and another try would take the workspace back. This says so.
+      await timeline.workspace.list();
+      if (isExplained(error) || progress() === before) throw error;
+      work.emit({ event: 'retry', detail: messageOf(error) });
+    }
+  }
+}
 
 async function trainOn(course: Course, name: string, work: WorkContext) {
   const { training, method, timeline, checkpoints, context } = course;

@@ -9,9 +9,3 @@ export const column = (rows: Partial<Record<string, number>>[], name: string): n
 export const total = (history: StepMetrics[], name: string): number => sum(column(history, name));
 
 export const average = (history: StepMetrics[], name: string): number => mean(column(history, name));
-
-/** The step with the highest validation reward; of equal ones, the last. */
-export function bestStep(history: StepMetrics[]): number | undefined {
-  const best = Math.max(...column(history, 'validation_reward'));
-  return history.findLast(({ validation_reward }) => validation_reward === best)?.step;
-}

@@ -1,6 +1,6 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { scoreOf } from '../agent/outcome.ts';
+import { type Lost, scoreOf } from '../agent/outcome.ts';
 import { FILES_AT_ONCE, mapLimit, sharedSignal } from '../async.ts';
 import { mean } from '../collections.ts';
 import { Outage } from '../errors.ts';
@@ -43,7 +43,6 @@ export class Rollouts implements BatchSource {
   readonly #queue: GroupQueue<Group>;
   readonly #ending = new AbortController();
   #settledSteps = 0;
-  #lostInARow = 0;
 
   private constructor(settings: RolloutSettings, ground: Playground, timeline: Timeline, order: TaskOrder) {
     this.steps = settings.steps;
@@ -87,6 +86,12 @@ export class Rollouts implements BatchSource {
     this.#settledSteps = step;
   }
 
+  async discard(step: number): Promise<void> {
+    await this[Symbol.asyncDispose]();
+    await FinishedRollouts.open(this.#timeline, () => true);
+    await this.#timeline.removeFrom('step', step);
+  }
+
   async [Symbol.asyncDispose](): Promise<void> {
     this.#ending.abort();
     await this.#queue.idle();
@@ -115,22 +120,28 @@ export class Rollouts implements BatchSource {
     }
   }
 
-  /** A group that lost every episode is replaced, and its losses are counted with the replacement. */
+  /**
+   * A group that lost every episode is replaced, and its losses are counted with the replacement. Only its own
+   * replacements make a row: broken tasks fail so much sooner than others end that they would make one together.
+   */
   async #nextGroup(stamp: Stamp): Promise<Group> {
-    const group = await playGroup(this.#order.next(), this.#settings, this.#ground, stamp);
-    this.#lostInARow = group.rollouts.length > 0 ? 0 : this.#lostInARow + 1;
-    if (this.#lostInARow === 0) return group;
-    const detail = `${group.task}: ${group.lost[0]?.detail}`;
-    if (this.#lostInARow >= LOST_GROUPS_IN_A_ROW)
-      throw new Outage(group.lost[0]?.cause ?? 'sandbox', `Every rollout is being lost. ${detail}`);
-    this.#ground.work.emit({ event: 'lost', detail });
-    const replacement = await this.#nextGroup(stamp);
-    return { ...replacement, lost: [...group.lost, ...replacement.lost] };
+    const lost: Lost[] = [];
+    for (let inARow = 1; ; inARow++) {
+      const group = await playGroup(this.#order.next(), this.#settings, this.#ground, stamp);
+      lost.push(...group.lost);
+      if (group.rollouts.length > 0) return { ...group, lost };
+      const detail = `${group.task}: ${group.lost[0]?.detail}`;
+      if (inARow === LOST_GROUPS_IN_A_ROW)
+        throw new Outage(group.lost[0]?.cause ?? 'sandbox', `Every rollout is being lost. ${detail}`);
+      this.#ground.work.emit({ event: 'lost', detail });
+    }
   }
 }
 
 function spend(order: TaskOrder, { groups }: Pick<StepRecord, 'groups'>, { rest_epochs }: RolloutSettings): void {
-  for (const { index, task, verdict } of groups) order.spend(index, task, verdict === 'uniform' ? rest_epochs : 0);
+  // One episode that outlived the others of its group says nothing of its task.
+  for (const { index, task, verdict, rewards } of groups)
+    order.spend(index, task, verdict === 'uniform' && rewards.length > 1 ? rest_epochs : 0);
 }
 
 function metricsOf(taken: Taken<Group>[]): Record<string, number> {

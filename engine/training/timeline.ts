@@ -63,9 +63,18 @@ export class Timeline {
   }
 
   /** Removes the entries of one kind, abandoned ones too, except at `steps`. */
-  async keepOnly(kind: Kind, steps: Set<number>): Promise<void> {
+  keepOnly(kind: Kind, steps: Set<number>): Promise<void> {
+    return this.#remove(kind, (entry) => !this.#isLive(entry) || !steps.has(entry.step));
+  }
+
+  /** Removes the entries of one kind at `step` and after it. Abandoned ones stay. */
+  removeFrom(kind: Kind, step: number): Promise<void> {
+    return this.#remove(kind, (entry) => this.#isLive(entry) && entry.step >= step);
+  }
+
+  async #remove(kind: Kind, isUnwanted: (entry: Entry) => boolean): Promise<void> {
     for (const entry of this.#entries) {
-      if (entry.kind !== kind || (this.#isLive(entry) && steps.has(entry.step))) continue;
+      if (entry.kind !== kind || !isUnwanted(entry)) continue;
       await this.workspace.remove(entry.name);
       this.#entries.delete(entry);
     }

@@ -46,6 +46,8 @@ export class Trainer {
   readonly #history: StepMetrics[];
   /** A checkpoint must not fall between the updates of one step. */
   readonly #alone = pLimit(1);
+  /** Stays set if a step fails part of the way, after which the weights are those of no step. */
+  #isMidStep = false;
   #checkpointDue = 0;
 
   /** `history` has the steps that the learner's weights hold, and grows with them. */
@@ -88,6 +90,8 @@ export class Trainer {
       return undefined;
     } finally {
       running.delete(this);
+      // A checkpoint that was asked for from outside ends before the learner does.
+      await this.#alone(() => {});
     }
   }
 
@@ -95,7 +99,7 @@ export class Trainer {
     return this.#alone(async () => {
       const { checkpoints, isContinuable } = this.#course;
       const step = this.#history.length;
-      if (step === 0 || checkpoints.steps.includes(step)) return;
+      if (step === 0 || this.#isMidStep || checkpoints.steps.includes(step)) return;
       const started = performance.now();
       await checkpoints.save(this.#servers.learner, this.#history, {
         optimizer: isContinuable || step < this.#source.steps,
@@ -115,6 +119,7 @@ export class Trainer {
     const share = rateShare(optimizer, step, this.#source.steps);
 
     const metrics = await this.#alone(async () => {
+      this.#isMidStep = true;
       const learned = await learn(batch, {
         learner: this.#servers.learner,
         objective: method.objective,
@@ -123,7 +128,7 @@ export class Trainer {
         random: new Random(context.seed, step),
         workspace: timeline.workspace,
       });
-      checkMismatch(step, learned.logprob_diff_mean, method.max_logprob_mismatch);
+      await this.#checkMismatch(step, learned.logprob_diff_mean);
       const row = {
         step,
         learning_rate: optimizer.learning_rate * share,
@@ -132,10 +137,22 @@ export class Trainer {
         ...learned,
       };
       this.#history.push(row);
+      this.#isMidStep = false;
       return row;
     });
     if (method.solver) await this.#servers.updateSamplers();
     return metrics;
+  }
+
+  async #checkMismatch(step: number, mismatch = 0): Promise<void> {
+    const limit = this.#course.method.max_logprob_mismatch ?? Number.POSITIVE_INFINITY;
+    if (mismatch <= limit) return;
+    // The sampler is in no key, so a run with a mended one would find these episodes and fail on them again.
+    await this.#source.discard?.(step);
+    throw new FatalError(
+      `At step ${step}, sampled and trained logprobs differ by ${mismatch.toPrecision(2)} on average, over ` +
+        `max_logprob_mismatch (${limit}). The sampler has other weights, or computes them differently.`,
+    );
   }
 
   #needsValidation(): boolean {
@@ -157,12 +174,4 @@ export class Trainer {
     );
     Object.assign(last, await checkpoints.scores(last.step));
   }
-}
-
-function checkMismatch(step: number, mismatch = 0, limit = Number.POSITIVE_INFINITY): void {
-  if (mismatch <= limit) return;
-  throw new FatalError(
-    `At step ${step}, sampled and trained logprobs differ by ${mismatch.toPrecision(2)} on average, over ` +
-      `max_logprob_mismatch (${limit}). The sampler has other weights, or computes them differently.`,
-  );
 }

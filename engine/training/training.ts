@@ -66,6 +66,8 @@ export interface BatchSource extends AsyncDisposable {
   batch(step: number): Promise<Batch>;
   /** No step up to this one will be asked for again. */
   settled?(step: number): Promise<void>;
+  /** Ends the source, and forgets all that was sampled for this step and later ones. */
+  discard?(step: number): Promise<void>;
 }
 
 /** `solver` is what validation plays with, where its own settings say nothing. */
