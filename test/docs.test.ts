@@ -6,7 +6,8 @@ import { parse } from 'yaml';
 import { violations } from '../engine/recipe/validate.ts';
 import { Recipe } from '../schemas/recipe.ts';
 
-const paths = ['README.md', 'CHANGELOG.md', ...(await readdir('docs')).map((name) => `docs/${name}`)];
+const manual = (await readdir('docs')).filter((name) => name.endsWith('.md'));
+const paths = ['README.md', 'CHANGELOG.md', ...manual.map((name) => `docs/${name}`)];
 const pages = await Promise.all(paths.map(async (path) => ({ path, text: await readFile(path, 'utf8') })));
 
 test('the reference page is what the schema says; `npm run reference` writes it', async () => {
