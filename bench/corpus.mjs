@@ -1,19 +1,17 @@
 // Time and peak memory of `tmax run` on synthetic corpora: importing and analysing, then decontaminating.
 import assert from 'node:assert';
 import { mkdirSync, writeFileSync } from 'node:fs';
-import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
-import { cpus, tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
-import { parseArgs } from 'node:util';
+import { readdir, readFile, writeFile } from 'node:fs/promises';
+import { cpus } from 'node:os';
+import { join } from 'node:path';
 import { execa } from 'execa';
 import { table } from '../dist/cli/output.js';
 import { findRepeats } from '../dist/engine/analysis/similarity.js';
 import { range } from '../dist/engine/collections.js';
 import { Random } from '../dist/engine/random.js';
+import { MAIN, readOptions, withFolder } from './support.mjs';
 
-const list = (fallback) => ({ type: 'string', default: fallback });
-const { values } = parseArgs({ options: { tasks: list('15000,150000'), vectors: list('15000') } });
-const sizesOf = (text) => text.split(',').map(Number).filter(Boolean);
+const sizes = readOptions({ tasks: [15_000, 150_000], vectors: [15_000] });
 
 const WORDS = 330;
 const BENCHMARK_TASKS = 241;
@@ -39,33 +37,43 @@ function writeTask(folder, words) {
   for (const [path, text] of Object.entries(files)) writeFileSync(join(folder, path), text);
 }
 
+/** From the first stage's start to the last one's end in the latest run. A reused stage has neither. */
+async function secondsInStages(folder) {
+  const runs = join(folder, '.tmax', 'runs', 'bench');
+  const latest = join(
+    runs,
+    (await readdir(runs))
+      .filter((name) => /^\d/.test(name))
+      .sort()
+      .at(-1),
+  );
+  const log = (await readdir(latest)).find((name) => name.endsWith('.events.jsonl'));
+  const events = (await readFile(join(latest, log), 'utf8')).trim().split('\n').map(JSON.parse);
+  const ended = events.findLast(({ event, reused }) => event === 'end' && !reused);
+  return (ended.time - events.find(({ event }) => event === 'start').time) / 1e3;
+}
+
 /** A whole command, with its own start and that of its Temporal server. Memory is that of the `tmax` process. */
 async function run(folder, stages) {
   await writeFile(join(folder, 'recipe.yaml'), JSON.stringify({ name: 'bench', stages }));
   const report = `process.on('exit', () => process.getBuiltinModule('fs').writeFileSync('usage.json', JSON.stringify(process.resourceUsage())))`;
-  const command = [
-    '--import',
-    `data:text/javascript,${report}`,
-    resolve('dist/cli/main.js'),
-    'run',
-    'recipe.yaml',
-    '--json',
-  ];
+  const command = ['--import', `data:text/javascript,${report}`, MAIN, 'run', 'recipe.yaml', '--json'];
   const env = { TMAX_HOME: join(folder, '.tmax'), TEMPORAL_ADDRESS: undefined };
   const { stdout, durationMs } = await execa('node', command, { cwd: folder, env });
   const { userCPUTime, systemCPUTime, maxRSS } = JSON.parse(await readFile(join(folder, 'usage.json'), 'utf8'));
+  const results = JSON.parse(stdout).stages;
   const figures = [
+    Object.values(results).every(({ reused }) => reused) ? '-' : (await secondsInStages(folder)).toFixed(1),
     (durationMs / 1e3).toFixed(1),
     ((userCPUTime + systemCPUTime) / 1e6).toFixed(1),
     (maxRSS / 1024).toFixed(0),
   ];
-  return { stages: JSON.parse(stdout).stages, figures };
+  return { stages: results, figures };
 }
 
-const rows = [['work', 'tasks', 'seconds', 'CPU seconds', 'peak MB']];
-for (const count of sizesOf(values.tasks)) {
-  const folder = await mkdtemp(join(tmpdir(), 'tmax-bench-'));
-  try {
+const rows = [['work', 'tasks', 'seconds in stages', 'seconds in all', 'CPU seconds', 'peak MB']];
+for (const count of sizes.tasks.filter(Boolean)) {
+  await withFolder({}, async (folder) => {
     for (const [at, words] of benchmark.entries()) writeTask(join(folder, 'suite', `task-${at}`), words);
     for (const at of range(count)) {
       const planted = at % PLANTED_EVERY === 0 ? random.pick(benchmark).slice(0, 13) : [];
@@ -84,12 +92,10 @@ for (const count of sizesOf(values.tasks)) {
       ['decontaminate', String(count), ...cleaned.figures],
       ['the same again, all reused', String(count), ...reused.figures],
     );
-  } finally {
-    await rm(folder, { recursive: true, force: true });
-  }
+  });
 }
 
-for (const count of sizesOf(values.vectors)) {
+for (const count of sizes.vectors.filter(Boolean)) {
   const vectors = new Float32Array(count * DIMENSIONS).map(
     () => (random.fraction() < 0.5 ? -1 : 1) / Math.sqrt(DIMENSIONS),
   );
@@ -105,6 +111,7 @@ for (const count of sizesOf(values.vectors)) {
   rows.push([
     'near-duplicate search alone',
     String(count),
+    '-',
     ...seconds,
     (process.resourceUsage().maxRSS / 1024).toFixed(0),
   ]);
