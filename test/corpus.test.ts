@@ -1,7 +1,9 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { valuesOn } from '../engine/analysis/axes.ts';
 import { commandKinds } from '../engine/analysis/commands.ts';
 import { balance, tierOf } from '../engine/analysis/measures.ts';
+import { profile } from '../engine/analysis/profile.ts';
 import { WordRuns } from '../engine/analysis/word-runs.ts';
 import { range, tally } from '../engine/collections.ts';
 import { corpus, csvIn, namesIn } from './support/corpus.ts';
@@ -28,6 +30,11 @@ test('filter and combine choose tasks, and say why the others went', async () =>
     train: from('all', { split: { shares, keep: 'train' } }),
     test: from('all', { split: { shares, keep: 'test' } }),
     old_test: from('old', { split: { shares, keep: 'test' } }),
+    // With the lots of the first round, these would be empty and would hold all 6 intricate tasks.
+    nested: from('train', { split: { shares: { dev: 1, train: 3 }, keep: 'dev' } }),
+    pool: { uses: 'import', from: 'pool' },
+    topped_up: { uses: 'combine', tasks: ['old', 'pool'], mode: 'balanced', total: 20 },
+    pilot: from('topped_up', { sample: 10 }),
     five: from('all', { sample: 5 }),
     nine: from('all', { sample: 9 }),
     reseeded: from('all', { sample: 9, seed: 1 }),
@@ -48,6 +55,7 @@ test('filter and combine choose tasks, and say why the others went', async () =>
       same: ['New.', { task_complexity: 'intricate' }],
       again: twin,
     }),
+    ...corpus('pool', numbered('intricate', 100, { task_complexity: 'intricate' })),
     ...corpus('bench', { source: [`Count: ${RUN} fourteen fifteen.`] }),
     'recipe.yaml': { name: 'corpus', stages },
   });
@@ -82,6 +90,8 @@ test('filter and combine choose tasks, and say why the others went', async () =>
   expect(await names('old_test')).toEqual(
     old.filter((name) => held.includes(name)).map((name) => name.replace('old-', '')),
   );
+  expect((await names('nested')).length).toBeGreaterThan(0);
+  expect((await kinds('pilot')).intricate).toBeLessThan(6);
   expect(nine).toHaveLength(9);
   expect(nine).toEqual(expect.arrayContaining(await names('five')));
   expect(await names('reseeded')).not.toEqual(nine);
@@ -111,6 +121,15 @@ test('word runs are found exactly where comparing every window finds them', () =
     }),
     { seed: 1, numRuns: 300 },
   );
+});
+
+test('an episode counts once, whatever copies its task or its tags have', () => {
+  const values = [valuesOn({ tags: ['git', 'git'] }, 'tags')];
+  const tasks = ['a', 'b', 'c'].map((name) => ({ name, digest: 'same', values }));
+  const episodes = ['b', 'renamed'].map((task) => ({ task, digest: 'same', outcome: { kind: 'graded', reward: 1 } }));
+  const { summary } = profile({ name: 'copies', tasks, model_labelled: [] }, ['tags'], [1], [{ episodes }]);
+  expect(summary.axes.tags.values).toEqual([{ value: 'git', tasks: 3 }]);
+  expect(summary.runs[0]).toMatchObject({ tasks: 2, episodes: 2, by_axis: { tags: [{ episodes: 2 }] } });
 });
 
 test('balance and tiers follow the paper', () => {

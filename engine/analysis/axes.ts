@@ -5,7 +5,7 @@ import { suggest } from '../recipe/faults.ts';
 /** A task's values on an axis: none, one, or several for a list such as `tags`. */
 export function valuesOn(metadata: Record<string, unknown>, axis: string): string[] {
   const values = [lookup(metadata, axis)].flat().filter((value) => typeof value !== 'object' && value !== undefined);
-  return values.map(String).filter(Boolean);
+  return [...new Set(values.map(String))].filter(Boolean);
 }
 
 /** Gathers the names of the axes that tasks have, so that a misspelt one is not taken for one that nothing meets. */

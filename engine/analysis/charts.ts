@@ -29,7 +29,7 @@ export interface Chart {
 const printable = (text: string) => text.toWellFormed().replace(/[\p{Cc}\ufffe\uffff]/gu, ' ');
 
 function shown(text: string | number): string {
-  const characters = [...String(text)];
+  const characters = [...printable(String(text))];
   return characters.length > MAX_LABEL_CHARS
     ? `${characters.slice(0, MAX_LABEL_CHARS - 1).join('')}…`
     : characters.join('');

@@ -5,7 +5,7 @@ import { mapTasks } from '../tasks/library.ts';
 import type { Criterion, Drop, Given } from './criterion.ts';
 import { toCsv } from './csv.ts';
 import { openLosses, resolveStages } from './inputs.ts';
-import { findRepeats, findSimilar } from './similarity.ts';
+import { findRepeats, findStandouts } from './similarity.ts';
 import { WordRuns } from './word-runs.ts';
 
 /** Enough to recognise a match by, and little enough for a corpus that matches whole. */
@@ -78,23 +78,27 @@ const rounded = (similarity: number) => Number(similarity.toFixed(4));
 export const paraphrases: Criterion<Given<'paraphrases'>, Against<Given<'paraphrases'>>> = {
   resolve: resolveAgainst('paraphrases'),
 
-  prepare({ against, threshold }, { input }, embeddings) {
+  prepare({ against, ...least }, { input, embeddings }) {
     const { suites, losses } = suitesOf(against, input);
-    const benchmark = suites.flatMap(({ stage, tasks }) => tasks.map((task) => ({ ...task, stage })));
     return {
-      identity: { suites, threshold },
+      identity: { suites, ...least },
       losses,
-      embeds: benchmark,
+      embeds: suites.flatMap(({ tasks }) => tasks),
       async apply(tasks) {
-        const matches = await findSimilar(
-          await embeddings().read(tasks),
-          await embeddings().read(benchmark),
-          threshold,
-        );
-        const drops = matches.map((match) => {
-          const found = match && benchmark[match.row];
-          return found && { stage: found.stage, match: found.name, similarity: rounded(match.similarity) };
-        });
+        const vectors = await embeddings().read(tasks);
+        const drops = new Array<Drop | undefined>(tasks.length).fill(undefined);
+        // One suite at a time, so that no suite changes the margins of another.
+        for (const { stage, tasks: benchmark } of suites) {
+          const matches = await findStandouts(vectors, await embeddings().read(benchmark), least);
+          for (const [at, match] of matches.entries()) {
+            drops[at] ??= match && {
+              stage,
+              match: benchmark[match.row]?.name,
+              similarity: rounded(match.similarity),
+              evidence: `margin ${rounded(match.margin)}`,
+            };
+          }
+        }
         return { drops };
       },
     };
@@ -102,7 +106,7 @@ export const paraphrases: Criterion<Given<'paraphrases'>, Against<Given<'paraphr
 };
 
 export const near_duplicates: Criterion<Given<'near_duplicates'>> = {
-  prepare: ({ threshold }, _, embeddings) => ({
+  prepare: ({ threshold }, { embeddings }) => ({
     identity: { threshold },
     async apply(tasks) {
       const matches = await findRepeats(await embeddings().read(tasks), threshold);

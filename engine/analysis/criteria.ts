@@ -98,7 +98,8 @@ export const without: Criterion<Given<'without'>, string[]> = {
       (input(stage).tasks ?? []).map(({ name, digest }) => [digest, { stage, match: name }] as const),
     );
     const matches = new Map(others);
-    return { identity: others, apply: each(({ digest }) => matches.get(digest)) };
+    const losses = stages.flatMap((stage) => openLosses(input(stage)));
+    return { identity: others, losses, apply: each(({ digest }) => matches.get(digest)) };
   },
 };
 
@@ -109,7 +110,7 @@ export const split: Criterion<Given<'split'>> = {
     throw new UsageError(`keep: "${settings.keep}" is not one of the shares; ${suggest(settings.keep, parts)}`);
   },
 
-  prepare({ shares, keep }, { seed }) {
+  prepare({ shares, keep }, { seed, rounds }) {
     // Parts lie in order of name, because keys ignore the order in which they were written.
     const upTo = (isCounted: (part: string) => boolean) =>
       sum(
@@ -121,9 +122,9 @@ export const split: Criterion<Given<'split'>> = {
     const total = upTo(() => true);
     const [start, end] = [upTo((part) => part < keep) / total, upTo((part) => part <= keep) / total];
     return {
-      identity: { start, end, seed },
+      identity: { start, end, seed, round: rounds.split },
       apply: each((task) => {
-        const lot = lotOf(task, 'split', seed);
+        const lot = lotOf(task, 'split', { seed, rounds });
         return lot >= start && lot < end ? undefined : {};
       }),
     };
@@ -131,10 +132,10 @@ export const split: Criterion<Given<'split'>> = {
 };
 
 export const sample: Criterion<Given<'sample'>> = {
-  prepare: (count, { seed }) => ({
-    identity: { count, seed },
+  prepare: (count, { seed, rounds }) => ({
+    identity: { count, seed, round: rounds.sample },
     async apply(tasks) {
-      const drawn = new Set(drawTasks(tasks, count, seed));
+      const drawn = new Set(drawTasks(tasks, count, { seed, rounds }));
       return { drops: tasks.map((task) => (drawn.has(task) ? undefined : {})) };
     },
   }),

@@ -3,6 +3,7 @@ import type { StageSettings } from '../../schemas/stages/index.ts';
 import type { Scope } from '../recipe/scope.ts';
 import type { StageContext } from '../stages/stage.ts';
 import type { TaskRef } from '../tasks/task.ts';
+import type { Rounds } from './draws.ts';
 import type { Embeddings } from './embeddings.ts';
 
 export type CriterionName = keyof typeof criteria;
@@ -12,7 +13,13 @@ export type Given<Name extends CriterionName> = NonNullable<StageSettings<'filte
 export interface Criterion<Settings, Resolved = Settings> {
   /** Left out where the settings name nothing. */
   resolve?(settings: Settings, scope: Scope): Promise<Resolved>;
-  prepare(settings: Resolved, context: StageContext, embeddings: () => Embeddings): Sieve;
+  prepare(settings: Resolved, context: FilterContext): Sieve;
+}
+
+export interface FilterContext extends StageContext {
+  /** Of the tasks that enter the stage. */
+  rounds: Rounds;
+  embeddings(): Embeddings;
 }
 
 /** Why a task goes. */

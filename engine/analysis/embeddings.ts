@@ -23,8 +23,13 @@ export type EmbeddingModel = Omit<Embedding, 'model' | 'revision'> & { id: strin
   );
 
 const filesOf = (file: string) => ['tokenizer.json', file];
-const digestModel = async (folder: string, file: string) =>
-  keyOf(await Promise.all(filesOf(file).map((name) => digestFile(join(folder, name)))));
+/** A large model keeps its weights beside the graph, as model.onnx_data. */
+const weightsOf = (file: string) => `${file}_data`;
+
+async function digestModel(folder: string, file: string): Promise<string> {
+  const names = [...filesOf(file), ...((await exists(join(folder, weightsOf(file)))) ? [weightsOf(file)] : [])];
+  return keyOf(await Promise.all(names.map((name) => digestFile(join(folder, name)))));
+}
 
 export async function resolveEmbedding(
   { model, revision, ...settings }: Embedding,
@@ -39,8 +44,7 @@ export async function resolveEmbedding(
     const all = await filesAt(pinned, signal);
     const missing = needed.find((name) => !all.some(({ path }) => path === name));
     if (missing) throw new UsageError(`${model} has no ${missing}`);
-    // A large model keeps its weights beside the graph, as model.onnx_data.
-    return { ...pinned, files: all.filter(({ path }) => needed.includes(path) || path === `${settings.file}_data`) };
+    return { ...pinned, files: all.filter(({ path }) => needed.includes(path) || path === weightsOf(settings.file)) };
   });
   return { ...settings, id: keyOf(hub.files), hub };
 }

@@ -34,6 +34,7 @@ export function plotsOf(tables: Tables): Record<string, string> {
       files[`${encodeURIComponent(name)}.svg`] = draw({ ...words, points });
   };
   const shareOfTasks = { measure: 'Share of tasks', unit: 'percent' } as const;
+  const shareOfPlayed = { ...shareOfTasks, measure: 'Share of played tasks' };
   const byAxis = (rows: Row[]) => groupBy(rows, ({ axis }) => String(axis));
 
   add('pass_at_k', lines, tables.pass_at_k, ['k', 'rate'], {
@@ -43,11 +44,11 @@ export function plotsOf(tables: Tables): Record<string, string> {
   });
   add('passes', (chart) => bars(chart, true), tables.passes, ['passes', 'share'], {
     across: 'passing episodes',
-    ...shareOfTasks,
+    ...shareOfPlayed,
   });
   add('tiers', (chart) => bars(chart, true), tables.tiers, ['tier', 'share'], {
     across: 'difficulty tier',
-    ...shareOfTasks,
+    ...shareOfPlayed,
   });
   add('commands', bars, tables.commands, ['kind', 'share'], {
     across: 'kind',

@@ -110,22 +110,21 @@ export function profile(corpus: Corpus, axes: string[], buckets: number[], allRu
 
 type Played = Map<PlacedTask, AnalysedEpisode[]>;
 
-/** By content, since a filter or a union may have renamed a task. A Harbor trial has only a name, which may have an owner. */
+/**
+ * By content, since a filter or a union may have renamed a task. A Harbor trial has only a name, which may have an owner.
+ * An episode counts once: for the copy of its task that has its name, or else for the first.
+ */
 function episodesByTask(tasks: PlacedTask[], { episodes }: Run): Played {
   const bare = (name: string) => name.slice(name.indexOf('/') + 1);
-  const byKey = groupBy(episodes, ({ digest, task }) => digest ?? bare(task));
+  const byDigest = groupBy(tasks, ({ digest }) => digest);
+  const byName = groupBy(tasks, ({ name }) => bare(name));
   const played: Played = new Map();
-  for (const task of tasks) {
-    const key = byKey.has(task.digest) ? task.digest : bare(task.name);
-    const matching = byKey.get(key) ?? [];
-    // Copies of one task were each played under their own names.
-    const named = matching.filter((episode) => episode.task === task.name);
-    const own = named.length > 0 ? named : matching;
-    if (own.length > 0)
-      played.set(
-        task,
-        own.map((episode) => ({ ...episode, task: task.name })),
-      );
+  for (const episode of episodes) {
+    const copies = (episode.digest ? byDigest.get(episode.digest) : byName.get(bare(episode.task))) ?? [];
+    const task = copies.find(({ name }) => name === episode.task) ?? copies[0];
+    if (!task) continue;
+    const own = { ...episode, task: task.name };
+    if (!played.get(task)?.push(own)) played.set(task, [own]);
   }
   return played;
 }

@@ -34,6 +34,34 @@ export async function findSimilar(queries: Vectors, keys: Vectors, threshold: nu
 }
 
 /**
+ * For each query, the key that is most like it, if that reaches `threshold` or stands out: if it is `margin` above the
+ * query's mean similarity to the other keys. A text in the keys' common style is near them all, and stands out from none.
+ */
+export async function findStandouts(
+  queries: Vectors,
+  keys: Vectors,
+  least: { threshold: number; margin: number },
+): Promise<((Match & { margin: number }) | undefined)[]> {
+  const { dimensions } = keys;
+  const keySum = new Float64Array(dimensions);
+  keys.values.forEach((value, at) => {
+    (keySum[at % dimensions] as number) += value;
+  });
+  const others = countOf(keys) - 1;
+  return (await findSimilar(queries, keys, Number.NEGATIVE_INFINITY)).map((match, row) => {
+    if (!match) return undefined;
+    const total = rowsOf(queries, row, row + 1).values.reduce(
+      (sum, value, at) => sum + value * (keySum[at] as number),
+      0,
+    );
+    const margin = others > 0 ? match.similarity - (total - match.similarity) / others : 0;
+    return margin >= least.margin || improves(match.similarity, undefined, least.threshold)
+      ? { ...match, margin }
+      : undefined;
+  });
+}
+
+/**
  * For each row, the earlier row that it repeats, if any. Only rows that repeat nothing can be repeated, so a chain of
  * small differences does not drop tasks that are far apart. It overwrites `vectors`.
  */

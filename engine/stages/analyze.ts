@@ -15,7 +15,7 @@ import type { ScoredManifest } from '../report/stage-result.ts';
 import { mapTasks } from '../tasks/library.ts';
 import type { StageContext, StageKind } from './stage.ts';
 
-const VERSION = 1;
+const VERSION = 2;
 
 interface Analyze {
   tasks: string[];

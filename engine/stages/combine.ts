@@ -1,15 +1,16 @@
 import type { StageSettings } from '../../schemas/stages/index.ts';
 import { SeenAxes, valuesOn } from '../analysis/axes.ts';
 import { toCsv } from '../analysis/csv.ts';
-import { drawTasks } from '../analysis/draws.ts';
+import { drawTasks, type Lottery, type Rounds, roundsOf } from '../analysis/draws.ts';
 import { resolveStages } from '../analysis/inputs.ts';
 import { groupBy, tally } from '../collections.ts';
 import { FatalError } from '../errors.ts';
+import type { Store } from '../store/store.ts';
 import { gatherTasks, mapTasks } from '../tasks/library.ts';
 import type { TaskRef } from '../tasks/task.ts';
-import type { StageContext, StageKind } from './stage.ts';
+import type { StageKind } from './stage.ts';
 
-const VERSION = 1;
+const VERSION = 2;
 
 export type Combine = Omit<StageSettings<'combine'>, 'tasks'> & { tasks: string[] };
 
@@ -24,13 +25,22 @@ export const combine: StageKind<'combine', Combine> = {
   job(settings, context) {
     const { mode, total, axis, fill_with } = settings;
     const sources = settings.tasks.map((source) => ({ source, tasks: context.input(source).tasks ?? [] }));
+    const lottery = { seed: context.seed, rounds: roundsOf(settings.tasks.map(context.input)) };
+    const { rounds } = lottery;
     return {
-      identity: { VERSION, sources, ...(mode === 'balanced' && { total, axis, fill_with, seed: context.seed }) },
+      identity: {
+        VERSION,
+        sources,
+        rounds,
+        ...(mode === 'balanced' && { total, axis, fill_with, seed: context.seed }),
+      },
       work: () => [],
       async finish() {
         const given = sources.flatMap(({ source, tasks }) => tasks.map((task) => ({ ...task, source })));
         const distinct = [...groupBy(given, ({ digest }) => digest).values()].map(([first]) => first as Sourced);
-        const kept = withDistinctNames(mode === 'union' ? distinct : await balanced(distinct, settings, context));
+        const kept = withDistinctNames(
+          mode === 'union' ? distinct : await balanced(distinct, settings, context.store, lottery),
+        );
         const result = await gatherTasks(
           context.store,
           kept.map(({ source: _, ...task }) => task),
@@ -38,6 +48,7 @@ export const combine: StageKind<'combine', Combine> = {
         const bySource = Object.entries(tally(kept.map(({ source }) => `from_${source}`)));
         return {
           ...result,
+          rounds: { ...rounds, sample: rounds.sample + Number(mode === 'balanced') } satisfies Rounds,
           metrics: { ...result.metrics, ...Object.fromEntries(bySource), duplicates: given.length - distinct.length },
           files: {
             'sources.csv': toCsv(
@@ -51,7 +62,7 @@ export const combine: StageKind<'combine', Combine> = {
   },
 };
 
-async function balanced(tasks: Sourced[], { total, axis, fill_with }: Combine, { store, seed }: StageContext) {
+async function balanced(tasks: Sourced[], { total, axis, fill_with }: Combine, store: Store, lottery: Lottery) {
   const axes = new SeenAxes();
   const values = await mapTasks(store, tasks, ({ metadata }, index) => {
     axes.add(metadata);
@@ -64,12 +75,8 @@ async function balanced(tasks: Sourced[], { total, axis, fill_with }: Combine, {
 
   const kept = new Set<Sourced>();
   const keep = (group: typeof values, count: number) => {
-    for (const task of drawTasks(
-      group.map(({ task }) => task),
-      count,
-      seed,
-    ))
-      kept.add(task);
+    const members = group.map(({ task }) => task);
+    for (const task of drawTasks(members, count, lottery)) kept.add(task);
   };
   // Smallest first, so that the room that one value cannot use goes to the others.
   const scarce = [...groups.values()].sort((a, b) => a.length - b.length);

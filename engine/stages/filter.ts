@@ -4,6 +4,7 @@ import { decontaminate, near_duplicates, paraphrases } from '../analysis/contami
 import { axes, gates, not_axes, pass_rate, sample, split, without } from '../analysis/criteria.ts';
 import type { Criterion, CriterionName } from '../analysis/criterion.ts';
 import { type Row, toCsv } from '../analysis/csv.ts';
+import { type DrawnManifest, type Rounds, roundsOf } from '../analysis/draws.ts';
 import { type EmbeddingModel, Embeddings, resolveEmbedding } from '../analysis/embeddings.ts';
 import { gatherTasks } from '../tasks/library.ts';
 import type { StageKind } from './stage.ts';
@@ -39,16 +40,24 @@ export const filter: StageKind<'filter', Filter> = {
   },
 
   job({ tasks: stage, criteria, embedding }, context) {
-    const given = context.input(stage).tasks ?? [];
+    const input: DrawnManifest = context.input(stage);
+    const given = input.tasks ?? [];
     const embeddings = embedding && new Embeddings(embedding, context);
+    const rounds = roundsOf([input]);
     const sieves = criteria.map(([name, settings]) => ({
       name,
-      ...CRITERIA[name].prepare(settings, context, () => embeddings ?? assert.fail(`${name} has no model.`)),
+      ...CRITERIA[name].prepare(settings, {
+        ...context,
+        rounds,
+        embeddings: () => embeddings ?? assert.fail(`${name} has no model.`),
+      }),
     }));
+    const after = (kind: keyof Rounds) => rounds[kind] + Number(sieves.some(({ name }) => name === kind));
     return {
       identity: {
         VERSION,
         given,
+        rounds: input.rounds,
         sieves: sieves.map(({ name, identity }) => [name, identity]),
         model: embeddings?.key,
       },
@@ -71,6 +80,7 @@ export const filter: StageKind<'filter', Filter> = {
         const result = await gatherTasks(context.store, tasks);
         return {
           ...result,
+          rounds: { split: after('split'), sample: after('sample') } satisfies Rounds,
           metrics: { ...result.metrics, ...counts },
           files: { ...files, 'dropped.csv': toCsv(dropped, DROPPED_COLUMNS) },
           losses: sieves.flatMap(({ losses = [] }) => losses),

@@ -64,7 +64,12 @@ export const criteria = {
     Strict(
       {
         against: Names("The stages that give the benchmarks' tasks."),
-        threshold: Positive('The least cosine similarity that counts.', 0.63, 1),
+        threshold: Positive('A task with this cosine similarity to a benchmark task goes.', 0.8, 1),
+        margin: Positive(
+          "So does one whose best match is this far above its mean similarity to that benchmark's other tasks. 2 turns it off.",
+          0.55,
+          2,
+        ),
       },
       { description: "Drops the tasks whose instruction means nearly the same as a benchmark task's." },
     ),
@@ -86,7 +91,7 @@ export const criteria = {
         }),
         keep: Text('The part to keep.'),
       },
-      { description: "Keeps one part of a seeded split. A task's part depends only on the seed and its content." },
+      { description: "Keeps one part of a seeded split. No task's part depends on its name or on other tasks." },
     ),
   ),
   sample: Type.Optional(Count('Keeps this many tasks, drawn by the seed. A larger sample holds a smaller one.')),

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { findRepeats, findSimilar } from '../../engine/analysis/similarity.ts';
+import { findRepeats, findSimilar, findStandouts } from '../../engine/analysis/similarity.ts';
 import { range } from '../../engine/collections.ts';
 import { Random } from '../../engine/random.ts';
 import { corpus, csvIn, namesIn } from '../support/corpus.ts';
@@ -57,6 +57,18 @@ test('a real model finds paraphrases that word runs miss, reads past its window,
   ]);
   const replanned = await folder.plan('--set', 'stages.clean.near_duplicates.threshold=0.5');
   expect(replanned.clean).toMatchObject({ action: 'run', total: 6, pending: 0 });
+});
+
+test('a match counts if it is close, or stands out from the rest of the benchmark', async () => {
+  const pack = (...rows) => ({ values: Float32Array.from(rows.flat()), dimensions: 4 });
+  const queries = pack([0.6, 0, 0, 0.8], [0.6, 0.48, 0, 0.64], [0.8, 0.6, 0, 0]);
+  const least = { threshold: 0.8, margin: 0.55 };
+  expect(await findStandouts(queries, pack([1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0]), least)).toMatchObject([
+    { row: 0, margin: expect.closeTo(0.6) },
+    undefined,
+    { row: 0, margin: expect.closeTo(0.5) },
+  ]);
+  expect(await findStandouts(queries, pack([1, 0, 0, 0]), least)).toMatchObject([undefined, undefined, { row: 0 }]);
 });
 
 test('the search finds what comparing every pair finds, across blocks', async () => {
