@@ -1,6 +1,8 @@
-import { readdir, writeFile } from 'node:fs/promises';
+import { readdir, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { loadRecipe } from '../engine/recipe/load.ts';
+import { findGarbage } from '../engine/runs/gc.ts';
 import { readExperiment } from '../engine/runs/run.ts';
 import { Store } from '../engine/store/store.ts';
 import { Workspace } from '../engine/store/workspace.ts';
@@ -48,4 +50,23 @@ test('a store of a later format is refused', async () => {
     '.tmax/store.json': '{"format": 99}',
   });
   expect(await folder.run()).toMatchObject({ exitCode: 2, error: expect.stringContaining('Upgrade tmax') });
+});
+
+test('gc gives up a run only for a later one that reached all its stages, and once it is quiet', async () => {
+  const folder = await project({ ...task('a'), ...solving(null, { harness: 'nop' }) });
+  const store = new Store(folder.home);
+  const experiment = await loadRecipe({ recipe: join(folder.root, 'recipe.yaml') });
+  const runs = [1, 2, 3].map((day) => `runs/test/2020010${day}T000000`);
+  const save = async (run, recipe) => {
+    await store.commitJson(`${run}/recipe.json`, recipe);
+    for (const ref of [`${run}/recipe.json`, run]) await utimes(store.path(ref), 1, 1);
+  };
+  const garbage = () => findGarbage(store, { keep: 1, forget: [], min_age_ms: 3_600_000 });
+
+  await save(runs[0], experiment);
+  await save(runs[1], experiment);
+  expect(await garbage()).toEqual([]);
+  await save(runs[2], { ...experiment, stages: experiment.stages.slice(0, 1) });
+  await utimes(store.path(runs[1], 'recipe.json'), new Date(), new Date());
+  expect(await garbage()).toMatchObject([{ kind: 'runs', refs: [runs[0]] }]);
 });

@@ -14,25 +14,28 @@ interface Kind {
   depth: number;
   /** The file in an item that names other items; empty if the item is that file. */
   names?: string;
+  /** The kind that names these once it is made. While a kept run is making one, there is no telling whose they are. */
+  made_for?: string;
 }
 
 /**
  * What can be freed, each kind before those that it names, so that a collection which is cut short breaks nothing.
- * Anything else stays: it is small, or was paid for, as replies and labels are.
+ * Anything else stays: it was paid for, as replies and labels are, or no result names it, as with SFT rows.
  */
 const KINDS: Record<string, Kind> = {
   stages: { depth: 1, names: 'manifest.json' },
   generated: { depth: 2, names: '' },
   datasets: { depth: 2, names: '' },
   weights: { depth: 1, names: 'training.json' },
-  training: { depth: 1 },
+  training: { depth: 1, made_for: 'weights' },
+  'open-instruct': { depth: 1 },
   episodes: { depth: 2 },
   tasks: { depth: 2 },
-  packs: { depth: 1 },
+  packs: { depth: 1, made_for: 'datasets' },
 };
 
 export interface Retention {
-  /** Runs to keep of each name, the newest first. */
+  /** Runs to keep of each name, the newest first. One that has not reached all its stages is not counted. */
   keep: number;
   /** Names to keep no runs of. */
   forget: string[];
@@ -53,12 +56,18 @@ export interface Garbage {
 export async function findGarbage(store: Store, { keep, forget, min_age_ms }: Retention): Promise<Garbage[]> {
   const cutoff = Date.now() - min_age_ms;
   const isOld = async (ref: Ref) => ((await lstat(store.path(ref)).catch(ignoring('ENOENT')))?.mtimeMs ?? 0) <= cutoff;
+  // Appending to a log does not change its folder's time.
+  const isQuiet = async (folder: Ref) => {
+    const refs = [folder, ...(await readdir(store.path(folder))).map((name) => `${folder}/${name}`)];
+    return (await mapLimit(refs, FILES_AT_ONCE, isOld)).every(Boolean);
+  };
   const marks = new Marks(store);
   const dropped: Ref[] = [];
   for (const name of await runNames(store)) {
-    for (const [place, folder] of (await runsOf(store, name)).entries()) {
-      if (forget.includes(name) || (place >= keep && (await isOld(folder)))) dropped.push(folder);
-      else await marks.addRun(folder);
+    let counted = 0;
+    for (const folder of await runsOf(store, name)) {
+      if (forget.includes(name) || (counted >= keep && (await isQuiet(folder)))) dropped.push(folder);
+      else if (await marks.addRun(folder)) counted++;
     }
   }
 
@@ -88,15 +97,15 @@ const keysIn = (text: string): string[] => text.match(/[0-9a-f]{32,}/g) ?? [];
 class Marks {
   readonly #store: Store;
   readonly #keys = new Set<string>();
-  /** Checkpoints are named only by a finished result, so until then there is no telling whose they are. */
-  #hasUnfinishedTraining = false;
+  /** The kinds of the items of unfinished stages. */
+  readonly #unfinished = new Set<string | undefined>();
 
   constructor(store: Store) {
     this.#store = store;
   }
 
   async holds(kind: string, ref: Ref): Promise<boolean> {
-    if (kind === 'training' && this.#hasUnfinishedTraining) return true;
+    if (this.#unfinished.has(KINDS[kind]?.made_for)) return true;
     const text = kind === 'packs' ? await this.#read(ref, 'index.json') : basename(ref);
     return keysIn(text).some((key) => this.#keys.has(key));
   }
@@ -105,8 +114,11 @@ class Marks {
     this.#add(await this.#read(...ref));
   }
 
-  /** Its results, and the items that it would go on from. */
-  async addRun(folder: Ref): Promise<void> {
+  /**
+   * Its results, and the items that it would go on from. Returns whether that is all of them: what a stage will
+   * reuse is not known until the stages before it have ended.
+   */
+  async addRun(folder: Ref): Promise<boolean> {
     await Promise.all([this.addFile(folder, 'recipe.json'), this.addFile(folder, 'result.json')]);
     const experiment = await this.#store.read<Experiment>(folder, 'recipe.json');
     const results = new Map<string, Ref>();
@@ -114,13 +126,15 @@ class Marks {
       if (event.event === 'item') this.#add(event.item ?? '');
       if (event.event === 'end' && event.ref) results.set(event.stage, event.ref);
     }
+    const isReached = (needs: string[]) => needs.every((need) => results.has(need));
     for (const { name, needs } of experiment.stages) {
-      if (!needs.every((need) => results.has(need))) continue;
+      if (!isReached(needs)) continue;
       const inputs = Object.fromEntries([...results].filter(([need]) => needs.includes(need)));
       const items = await this.#itemsOf(experiment, name, inputs, results);
       for (const ref of [results.get(name) ?? '', ...items]) this.#add(ref);
-      this.#hasUnfinishedTraining ||= !results.has(name) && items.some((ref) => ref.startsWith('weights/'));
+      if (!results.has(name)) for (const ref of items) this.#unfinished.add(ref.slice(0, ref.indexOf('/')));
     }
+    return experiment.stages.every(({ needs }) => isReached(needs));
   }
 
   async #itemsOf(experiment: Experiment, name: string, inputs: Record<string, Ref>, results: Map<string, Ref>) {
