@@ -1,3 +1,4 @@
+import { statSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type Docker from 'dockerode';
@@ -13,9 +14,12 @@ const ABANDONED_AFTER_MS = 3_600_000;
 
 export type Labels = Record<string, string>;
 
-export const ownerLabels = (storeId: string): Labels => ({
+/** Where this process's id means something. Workers in containers can share a host name and not see each other. */
+const here = () => (process.platform === 'linux' ? `${hostname()}/${statSync('/proc/self/ns/pid').ino}` : hostname());
+
+export const ownerLabels = (storeId: string, pid = process.pid): Labels => ({
   [STORE_LABEL]: storeId,
-  [OWNER_LABEL]: `${hostname()}:${process.pid}`,
+  [OWNER_LABEL]: `${here()}:${pid}`,
   [CREATED_LABEL]: `${Date.now()}`,
 });
 
@@ -30,7 +34,7 @@ export async function removeLeftovers(docker: Docker, storeId: string): Promise<
   await remove(docker, found, (resource) => {
     const labels = resource.Labels ?? {};
     const [host, pid] = (labels[OWNER_LABEL] ?? '').split(':');
-    if (host === hostname()) return !isRunning(Number(pid));
+    if (host === here()) return !isRunning(Number(pid));
     // Nothing tells whether a worker on another host lives, except that its sandbox still runs.
     if (atWork.some((each) => each === resource) || projects.has(labels[PROJECT_LABEL] ?? '')) return false;
     return Date.now() - Number(labels[CREATED_LABEL]) > ABANDONED_AFTER_MS;

@@ -2,6 +2,7 @@ import { readdir, utimes } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { ownerLabels } from '../../engine/sandbox/docker-leftovers.ts';
 import { markOf } from '../../engine/sandbox/image-use.ts';
 import { startDocker } from '../support/engines.ts';
 import { BASE_IMAGE, project, readJson, solving, task } from '../support/project.ts';
@@ -43,19 +44,19 @@ test('fetch builds ahead, and gc frees only what no kept run, live worker or oth
 
   const { id } = await readJson(folder.home, 'store.json');
   const deadPid = 2 ** 22 + 1;
-  for (const [name, store, pid] of [
-    ['orphan', id, deadPid],
-    ['live', id, process.pid],
-    ['foreign', 'another', deadPid],
-  ]) {
-    const Labels = { 'tmax.store': store, 'tmax.owner': `${hostname()}:${pid}` };
+  for (const [name, Labels] of Object.entries({
+    orphan: ownerLabels(id, deadPid),
+    live: ownerLabels(id),
+    foreign: ownerLabels('another', deadPid),
+    contained: { ...ownerLabels(id), 'tmax.owner': `${hostname()}/1:${deadPid}` },
+  })) {
     await docker.createContainer({ name, Image: BASE_IMAGE, Cmd: ['true'], Labels });
   }
   const { LayersSize } = await docker.df();
   await folder.write({ 'temporal.config.ts': `export const host = { image_budget_gb: ${LayersSize / 1e9 - 0.01} };` });
   expect(await json(...collect)).toMatchObject({ freed, images: [] });
   const left = (await docker.listContainers({ all: true })).map(({ Names }) => Names[0]);
-  expect(left.sort()).toEqual(['/foreign', '/live']);
+  expect(left.sort()).toEqual(['/contained', '/foreign', '/live']);
   expect(await folder.episodes(stages.solved)).toHaveLength(2);
   expect(await readdir(join(stages.mine.dir, 'b'))).toContain('instruction.md');
   expect((await folder.plan('--set', 'stages.solved.attempts=2')).solved).toMatchObject({ total: 4, pending: 2 });
