@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { type Duplex, PassThrough, Writable } from 'node:stream';
-import type Docker from 'dockerode';
 import { LOG_FOLDERS } from '../tasks/compose-service.ts';
 import type { Env } from '../tasks/task.ts';
+import type { DockerHost } from './docker-host.ts';
 import { isVariableName, packed, WITH_VARIABLES } from './exports.ts';
 import { type Frame, FrameReader, frameCommand } from './framing.ts';
 
@@ -131,9 +131,10 @@ export class Keeper {
   readonly #born = Date.now();
   #hadShell = false;
 
-  constructor(stream: Duplex, docker: Docker, serves: boolean) {
+  constructor(stream: Duplex, { docker, product }: DockerHost, isFirstProcess: boolean) {
+    const serves = isFirstProcess && product === 'Docker';
     this.#stream = stream;
-    this.#isFirstProcess = serves;
+    this.#isFirstProcess = isFirstProcess;
     this.#serves = serves;
     this.ready = new Promise((resolve) => stream.once('data', resolve));
     docker.modem.demuxStream(stream, this.#shell.sink, this.#script.sink);

@@ -74,7 +74,7 @@ export class DockerSandbox implements Sandbox {
     if (spec.role === 'kept') {
       const streams = { hijack: true, stream: true, stdin: true, stdout: true, stderr: true };
       const attached = this.#track((await answer(this.#container.attach(streams))) as Duplex);
-      this.#keeper = new Keeper(attached, this.#docker, host.product === 'Docker' && startsWithKeeper(spec));
+      this.#keeper = new Keeper(attached, host, startsWithKeeper(spec));
     }
     await answer(this.#container.start());
     this.#exit = this.#container.wait();
