@@ -4,7 +4,7 @@ import { dirname, join, resolve } from 'node:path';
 import { ignoring, UsageError } from '../errors.ts';
 
 const FORMAT = 1;
-const ABANDONED_AFTER_MS = 24 * 3600 * 1000;
+export const ABANDONED_AFTER_MS = 24 * 3600 * 1000;
 
 /** A path inside the store. It is relative, so it holds on every host, wherever the store is mounted. */
 export type Ref = string;
