@@ -1,17 +1,15 @@
 import { type ChildProcess, spawn } from 'node:child_process';
-import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdir, rm } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { FatalError } from '../errors.ts';
+import { openScratch } from '../store/scratch.ts';
 import { type JobProcess, type Launcher, LOOPBACK } from './launcher.ts';
 import { processScript } from './scripts.ts';
 
 /** Children of the worker. They end with it, so there is never a job to attach to. */
 export const local: Launcher = async ({ nodes, secrets }, { store, signal }) => {
   if (nodes > 1) throw new FatalError(`This stage needs ${nodes} hosts, and the launcher "local" has one.`);
-  const folder = store.path('drafts', randomUUID());
-  await mkdir(folder, { recursive: true });
+  const scratch = await openScratch(store);
   let running: { child: ChildProcess; exit: Promise<number> }[] = [];
 
   const start = (wanted: JobProcess) => {
@@ -32,7 +30,7 @@ export const local: Launcher = async ({ nodes, secrets }, { store, signal }) => 
 
   return {
     hosts: [LOOPBACK],
-    folder,
+    folder: scratch.folder,
     signal,
     ending: new AbortController().signal,
     async run(processes) {
@@ -43,7 +41,7 @@ export const local: Launcher = async ({ nodes, secrets }, { store, signal }) => 
     keepForRetry() {},
     async [Symbol.asyncDispose]() {
       await stop();
-      await rm(folder, { recursive: true, force: true });
+      await scratch[Symbol.asyncDispose]();
     },
   };
 };
