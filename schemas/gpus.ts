@@ -55,7 +55,10 @@ export const Gpus = Strict(
       default: {},
       description: 'Environment variables for the GPU processes. They are stored with the run, so not for secrets.',
     }),
-    start_timeout_s: Seconds('How long the servers may take to load, once the job has its hosts.', 1800),
+    start_timeout_s: Seconds(
+      'How long the servers may take to load, once the job has its hosts, and vLLM to reload.',
+      1800,
+    ),
     orphan_timeout_s: Seconds('How long a job keeps its GPUs for a worker that has gone silent.', 600),
     docker: Type.Optional(
       Strict(

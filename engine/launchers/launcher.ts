@@ -19,6 +19,8 @@ export interface LaunchContext {
   /** Every host must see it, at the same path. */
   store: Store;
   signal: AbortSignal;
+  /** Tells the user why nothing is happening. */
+  note?(detail: string): void;
 }
 
 export interface JobProcess {

@@ -3,7 +3,7 @@ import { mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { sharedSignal } from '../async.ts';
+import { sharedSignal, TIMED_OUT, within } from '../async.ts';
 import { range } from '../collections.ts';
 import { FatalError, ignoring, messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
@@ -46,6 +46,8 @@ export interface Scheduler {
 const FILE_POLL_MS = 500;
 /** Schedulers are shared by a whole site, and ask not to be polled hard. */
 const SCHEDULER_POLL_MS = 10_000;
+/** A wait for hosts that is longer is reported. */
+const QUIET_WAIT_S = 10;
 /** Time for a training step and a checkpoint. */
 const WARNING_S = 600;
 /** Temporal's reasons for aborting a try when another worker may get the work. */
@@ -129,7 +131,10 @@ class ScheduledJob implements GpuJob {
   }
 
   async waitForHosts(): Promise<void> {
-    const hosts = await Promise.all(range(this.#nodes).map((rank) => this.#waitFor(`${rank}.host`)));
+    const arrivals = Promise.all(range(this.#nodes).map((rank) => this.#waitFor(`${rank}.host`)));
+    if ((await within(QUIET_WAIT_S, arrivals)) === TIMED_OUT)
+      this.#context.note?.(`The GPU job ${this.#id} is waiting for its hosts.`);
+    const hosts = await arrivals;
     this.hosts = hosts.every((host) => host === hostname()) ? hosts.map(() => LOOPBACK) : hosts;
     // Only now has it a time limit, and one that is attached to may be close to it.
     await this.#checkScheduler().catch(() => {});

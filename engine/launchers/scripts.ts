@@ -68,13 +68,14 @@ publish "$rank.host" "$HOSTNAME"
 running=none last= heard=$SECONDS patience=600
 while [[ -e $PWD/node.sh ]]; do
   if read -r beat timeout wanted <lease && [[ $beat != "$last" ]]; then
-    last=$beat heard=$SECONDS patience=$timeout
+    last=$beat patience=$timeout
     if [[ $wanted != "$running" ]]; then
       stop
       running=$wanted
       exec 3> >(start "$wanted")
       starter=$!
     fi
+    heard=$SECONDS
   fi
   ((SECONDS - heard > patience)) && break
   sleep 0.5

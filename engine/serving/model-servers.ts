@@ -4,11 +4,11 @@ import { mkdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Gpus } from '../../schemas/gpus.ts';
-import { allFinished, sharedSignal, TIMED_OUT, within } from '../async.ts';
+import { sharedSignal, TIMED_OUT, within } from '../async.ts';
 import { FatalError, ignoring } from '../errors.ts';
 import { launch } from '../launchers/launch.ts';
 import { type GpuJob, type JobProcess, timeLimit } from '../launchers/launcher.ts';
-import { lastWords } from '../launchers/logs.ts';
+import { wordsFromNow } from '../launchers/logs.ts';
 import { Api } from '../models/api.ts';
 import { ChatFormat } from '../models/chat-format.ts';
 import type { Model } from '../models/model.ts';
@@ -21,7 +21,7 @@ import { balanced } from './balance.ts';
 import { type Placement, place } from './placement.ts';
 import { mountsFor, processesOf, servedPrecision, type WeightsOptions } from './processes.ts';
 import type { Server } from './server.ts';
-import { reloadWeights, vllmFailure, vllmReady } from './vllm.ts';
+import { Replica, SKIPPED_WEIGHTS } from './vllm.ts';
 
 export interface ServersRequest {
   /** The same on every try of the same work, such as its key. */
@@ -31,13 +31,17 @@ export interface ServersRequest {
   samples: { context_tokens: number } | false;
 }
 
-type Context = { store: Store; gpus: Gpus } & Pick<WorkContext, 'signal' | 'logPath'>;
+type Context = { store: Store; gpus: Gpus } & Pick<WorkContext, 'signal' | 'logPath' | 'emit'>;
+
+type LoggedProcess = JobProcess & { words(bytes: number): Promise<string> };
 
 /** One start of all the processes. */
 interface Session {
   weights: WeightsOptions;
   learner?: LearnerClient;
-  replicas: Server[];
+  replicas: Replica[];
+  /** The end of the first replica's log. */
+  vllmWords?: LoggedProcess['words'];
   model: Model;
 }
 
@@ -46,6 +50,8 @@ const READY_POLL_MS = 50;
 const SAMPLING = { request_timeout_s: 6 * 3600, max_retries: 5 };
 /** A bad option or model, and a command that cannot be run or found. */
 const HOPELESS_STATUSES = [2, 126, 127];
+/** Enough for a warning that names every weight of a model. */
+const WARNING_BYTES = 2 ** 18;
 
 /**
  * A stage's learner and samplers, in one job. They always start from the weights that are named, in a job that
@@ -67,6 +73,7 @@ export class ModelServers implements AsyncDisposable {
   /** Aborts when the processes are about to be stopped on purpose. */
   #retirement = new AbortController();
   #session!: Session;
+  #hasWarned = false;
 
   private constructor(
     job: GpuJob,
@@ -85,14 +92,14 @@ export class ModelServers implements AsyncDisposable {
   }
 
   static async start(request: ServersRequest, weights: WeightsOptions, context: Context): Promise<ModelServers> {
-    const { gpus, store, signal } = context;
+    const { gpus, store, signal, emit } = context;
     // Before the job, so that a model that is of no use waits in no queue.
     const format = await ChatFormat.load(weights.folder);
     const placement = place(gpus, { trains: request.trains, samples: request.samples !== false });
     const { nodes, gpus_per_node } = placement;
     const job = await launch(
       { name: request.name, nodes, gpus_per_node, mounts: mountsFor(weights), secrets: {} },
-      { settings: gpus, store, signal },
+      { settings: gpus, store, signal, note: (detail) => emit({ event: 'note', detail }) },
     );
     const servers = new ModelServers(job, format, request, placement, context);
     try {
@@ -110,7 +117,8 @@ export class ModelServers implements AsyncDisposable {
 
   /** Resolves once every sampler has the learner's weights. Requests under way carry on under them. */
   async updateSamplers(): Promise<void> {
-    const { replicas, weights } = this.#session;
+    const { replicas, weights, vllmWords } = this.#session;
+    const { gpus, emit } = this.#context;
     if (replicas.length === 0) return;
     const exports = join(this.#job.folder, 'weights');
     // A new name each time, so that no host reads the last one's files from its own cache.
@@ -118,7 +126,15 @@ export class ModelServers implements AsyncDisposable {
     await rm(exports, { recursive: true, force: true });
     await mkdir(folder, { recursive: true });
     await this.learner.save(folder, { optimizer: false, precision: servedPrecision(weights) });
-    await allFinished(replicas.map((replica) => reloadWeights(replica, folder)));
+    // A replica that fails here is left paused, so it is as good as dead.
+    await Promise.all(replicas.map((replica) => replica.reloadWeights(folder, gpus.start_timeout_s))).catch((error) => {
+      this.#fail(error);
+      throw this.signal.reason;
+    });
+    const skipped = !this.#hasWarned && SKIPPED_WEIGHTS.exec((await vllmWords?.(WARNING_BYTES)) ?? '');
+    if (!skipped) return;
+    this.#hasWarned = true;
+    emit({ event: 'note', detail: `vLLM may be sampling from old weights. Its log says: ${skipped[0]}` });
   }
 
   /** Work that `signal` cuts short fails with the reason, which says whether to retry, and not with a bare abort. */
@@ -136,7 +152,8 @@ export class ModelServers implements AsyncDisposable {
     if (session === TIMED_OUT) {
       const logs = this.#context.logPath('*.log');
       throw new FatalError(
-        `The model servers were not ready in ${start_timeout_s} s (gpus.start_timeout_s). See ${logs}`,
+        `The model servers were not ready in ${start_timeout_s} s (gpus.start_timeout_s). See ${logs}, ` +
+          `and check that this worker can reach ${[...new Set(this.#job.hosts)].join(', ')}.`,
       );
     }
     this.#session = session;
@@ -160,23 +177,25 @@ export class ModelServers implements AsyncDisposable {
     });
     const watch = (failure: Promise<Error>) =>
       failure.catch((error: Error) => error).then((error) => signal.aborted || this.#fail(error));
+    const logged = await Promise.all(processes.map(async (each) => ({ ...each, words: await wordsFromNow(each.log) })));
     for (const [index, exit] of (await job.run(processes)).entries())
-      watch(exit.then((status) => describeExit(processes[index] as JobProcess, status)));
+      watch(exit.then((status) => describeExit(logged[index] as LoggedProcess, status)));
 
     const at = (node: number, port: number): Server => ({ url: `http://${job.hosts[node]}:${port}`, token, signal });
-    const replicas = processes.flatMap(({ node, port }) => (port ? [at(node, port)] : []));
+    const replicas = processes.flatMap(({ node, port }) => (port ? [new Replica(at(node, port))] : []));
     const [ready] = await Promise.all([
       this.#placement.learner.length > 0 ? readReady(ready_file, signal) : undefined,
-      ...replicas.map((replica) => vllmReady(replica, gpus.sampler.version)),
+      ...replicas.map((replica) => replica.ready(gpus.sampler.version)),
     ]);
-    for (const replica of replicas) watch(vllmFailure(replica));
+    for (const replica of replicas) watch(replica.failure());
 
-    const samplers = ready && replicas.length === 0 ? [at(0, ready.port)] : replicas;
+    const samplers = ready && replicas.length === 0 ? [at(0, ready.port)] : replicas.map(({ server }) => server);
     const apis = samplers.map(({ url }) => new Api({ base_url: `${url}/v1`, api_key: token, ...SAMPLING }));
     return {
       weights,
       learner: ready && new LearnerClient(at(0, ready.port), ready),
       replicas,
+      vllmWords: logged.find(({ port }) => port)?.words,
       model: balanced(apis.map((api) => tokenModel(api, this.format))),
     };
   }
@@ -195,10 +214,10 @@ async function readReady(path: string, signal: AbortSignal): Promise<Ready> {
   }
 }
 
-async function describeExit({ name, log }: JobProcess, status: number): Promise<Error> {
+async function describeExit({ name, log, words }: LoggedProcess, status: number): Promise<Error> {
   // torchrun exits with 1 whatever the cause, and adds a report of its own after it.
-  const words = await lastWords(log, 8000);
-  const cause = /cannot load the model in.*/.exec(words)?.[0];
-  const message = `The process ${name} ended with status ${status}; its log is ${log}\n${cause ?? words.slice(-1500)}`;
+  const said = await words(8000);
+  const cause = /cannot load the model in.*/.exec(said)?.[0];
+  const message = `The process ${name} ended with status ${status}; its log is ${log}\n${cause ?? said.slice(-1500)}`;
   return cause || HOPELESS_STATUSES.includes(status) ? new FatalError(message.trim()) : new Error(message.trim());
 }

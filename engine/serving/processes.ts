@@ -59,7 +59,8 @@ export async function processesOf(launch: Launch): Promise<(JobProcess & { port?
       ...(nodes * ranks > 1 ? torchrun : []),
       ...learnerArguments({ ...weights, row_tokens: gpus.learner.row_tokens, host, ready_file }),
     ];
-    return { name, node, gpus: own, command, env, cwd: packagePath('learner'), log: logPath(`${name}.log`) };
+    const ownEnv = { ...env, ...(nodes === 1 && { NCCL_SOCKET_IFNAME: 'lo' }) };
+    return { name, node, gpus: own, command, env: ownEnv, cwd: packagePath('learner'), log: logPath(`${name}.log`) };
   });
 
   const replicas = placement.replicas.map((place, index) => {

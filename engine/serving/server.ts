@@ -1,4 +1,5 @@
 import { isRecord } from '../collections.ts';
+import { messageOf } from '../errors.ts';
 import { patientFetch } from '../models/http.ts';
 import { parseObject } from '../models/model.ts';
 
@@ -26,6 +27,10 @@ export async function ask<T>({ url, token, signal }: Server, path: string, body?
     headers: { authorization: `Bearer ${token}`, 'content-type': 'application/json' },
     body: body && JSON.stringify(body),
     signal,
+  }).catch((error) => {
+    signal.throwIfAborted();
+    // Its own message is only "fetch failed".
+    throw new Error(`no answer from ${url}: ${messageOf(error.cause ?? error)}`);
   });
   const text = await response.text();
   const reply = parseObject(text);

@@ -1,9 +1,10 @@
 // A stand-in for `vllm serve`, written from the source of vLLM 0.36.0. It has that server's defaults and traps, and
 // samples from a real learner process, so that new weights give new logprobs.
-// STAND_IN_LOG gets a line for each request. STAND_IN_FAULT makes it a server that gpu-check must fail.
+// STAND_IN_LOG gets a line for each request. STAND_IN_FAULT makes it a slow or a broken server.
 import { spawn } from 'node:child_process';
 import { hash } from 'node:crypto';
-import { appendFileSync, existsSync, mkdtempSync, readFileSync } from 'node:fs';
+import { once } from 'node:events';
+import { appendFileSync, cpSync, existsSync, mkdtempSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { dirname, join } from 'node:path';
 import { json } from 'node:stream/consumers';
@@ -33,8 +34,8 @@ const [verb, model] = positionals;
 if (verb !== 'serve') process.exit(2);
 
 /** Gives a function that samples from the weights in a folder. The learner ends with this process. */
-async function load(folder) {
-  const readyFile = join(mkdtempSync(join(dirname(STAND_IN_LOG), 'ready-')), 'ready.json');
+async function startLearner(folder) {
+  const readyFile = join(folder, 'ready.json');
   const head = JSON.parse(flags['hf-overrides']).head_dtype === 'float32' ? [] : ['--no-fp32-head'];
   const args = [`--model=${folder}`, `--precision=${flags.dtype}`, `--ready-file=${readyFile}`, ...head];
   const learner = spawn(STAND_IN_PYTHON, ['-m', 'tmax_learner', ...args], {
@@ -48,10 +49,22 @@ async function load(folder) {
   return async (body) => (await fetch(url, { method: 'POST', headers, body: JSON.stringify(body) })).json();
 }
 
-let weights = await load(model);
+/** A learner takes seconds to start, so only weights that are sampled from get one. Their folder may be gone by then. */
+function load(folder) {
+  const copy = mkdtempSync(join(dirname(STAND_IN_LOG), 'weights-'));
+  cpSync(folder, copy, { recursive: true, dereference: true });
+  let learner;
+  return async (body) => {
+    learner ??= startLearner(copy);
+    return { ...(await (await learner)(body)), folder };
+  };
+}
+
+let weights = load(model);
 /** What the prefix cache was filled by. It outlasts a reload, and it is all that the stand-in then samples from. */
 let cached;
 let pause;
+const pauses = new EventTarget();
 const running = new Set();
 const failure = (code, message) => [code, { error: { message, code } }];
 
@@ -69,7 +82,10 @@ async function complete(request) {
   const state = {};
   running.add(state);
   cached ??= weights;
-  const { choices } = await cached({ ...request, max_tokens, top_p, temperature: isRaw ? 1 : temperature });
+  // This reply lasts until an update, and what follows a pause is computed from whatever the cache then holds.
+  if (STAND_IN_FAULT === 'slow') await once(pauses, 'pause').then(() => pause.resumed);
+  cached ??= weights;
+  const { choices, folder } = await cached({ ...request, max_tokens, top_p, temperature: isRaw ? 1 : temperature });
   running.delete(state);
   const [{ token_ids, logprobs, finish_reason }] = choices;
   const choice = {
@@ -78,7 +94,7 @@ async function complete(request) {
     finish_reason: state.isAborted ? 'abort' : finish_reason,
   };
   await pause?.resumed;
-  return [200, { choices: [choice] }];
+  return [200, { choices: [choice], folder }];
 }
 
 const devRoutes = {
@@ -87,6 +103,7 @@ const devRoutes = {
     if (pause.mode === 'abort') for (const state of running) state.isAborted = true;
     if (pause.mode === 'keep') pause.resumed = new Promise((resolve) => Object.assign(pause, { resolve }));
     if (query.get('clear_cache') !== 'false') cached = undefined;
+    pauses.dispatchEvent(new Event('pause'));
     return [200, { status: 'paused' }];
   },
   'POST /resume': () => {
@@ -96,8 +113,11 @@ const devRoutes = {
   },
   'POST /collective_rpc': async ({ method, kwargs = {} }) => {
     if (method !== 'reload_weights') return failure(500, `Method ${method} is not implemented.`);
+    if (STAND_IN_FAULT === 'hangs') await new Promise(() => {});
+    if (STAND_IN_FAULT === 'slow') await sleep(500);
     // Weights under names that it does not know get a warning in its log, and a 200.
-    if (STAND_IN_FAULT !== 'ignores_weights') weights = await load(kwargs.weights_path ?? model);
+    if (STAND_IN_FAULT === 'ignores_weights') console.log("Following weights were not loaded from checkpoint: {'a'}");
+    else weights = load(kwargs.weights_path ?? model);
     return [200, { results: [null] }];
   },
   'POST /reset_prefix_cache': (_, query) => {
@@ -109,6 +129,11 @@ const devRoutes = {
 
 const routes = {
   'GET /health': () => [200],
+  'GET /health_generate': () => {
+    if (STAND_IN_FAULT === 'hangs') return [503, { status: 'not_ready', reason: 'probe_timeout' }];
+    return pause ? [503, { status: 'not_ready', reason: 'sleeping' }] : [200];
+  },
+  'GET /load': () => [200, { server_load: running.size }],
   'GET /version': () => [200, { version: '0.36.0' }],
   'POST /v1/completions': complete,
   ...(VLLM_SERVER_DEV_MODE === '1' && devRoutes),
