@@ -1,6 +1,8 @@
+import { appendFile } from 'node:fs/promises';
 import fc from 'fast-check';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { range } from '../engine/collections.ts';
+import { wordsFromNow } from '../engine/launchers/logs.ts';
 import { loadRecipe } from '../engine/recipe/load.ts';
 import { balanced } from '../engine/serving/balance.ts';
 import { place } from '../engine/serving/placement.ts';
@@ -86,4 +88,12 @@ test('a stage overrides single keys of gpus, and what cannot be placed is refuse
   };
   for (const [edit, fault] of Object.entries(faults)) await expect(load(edit)).rejects.toThrow(fault);
   expect((await load('gpus.launcher=docker').catch(String)).match(/is required/g)).toHaveLength(1);
+});
+
+test("an earlier try's last words are not taken for this one's", async () => {
+  const { root } = await project({ log: 'cannot load the model\n' });
+  const words = await wordsFromNow(`${root}/log`);
+  expect(await words(100)).toBe('');
+  await appendFile(`${root}/log`, 'Killed\n');
+  expect([await words(100), await words(4)]).toEqual(['Killed', 'led']);
 });
