@@ -60,6 +60,9 @@ export interface GpuJob extends AsyncDisposable {
 /** Resolves once the hosts are ours, however long the queue. It attaches to a live job of the same name. */
 export type Launcher = (request: JobRequest, context: LaunchContext) => Promise<GpuJob>;
 
+/** No retry mends these: a bad option, script or model, and a command that cannot be run or found. */
+export const HOPELESS_STATUSES = [2, 126, 127];
+
 export const LOOPBACK = '127.0.0.1';
 
 /** A long stage meets any number of time limits, and an outage uses up none of its retries. */

@@ -1,11 +1,12 @@
-import { mkdir, readdir, rm, stat } from 'node:fs/promises';
+import { mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TIMED_OUT, within } from '../async.ts';
 import { range } from '../collections.ts';
-import { AccessError, FatalError, ignoring } from '../errors.ts';
+import { AccessError, FatalError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { launch } from '../launchers/launch.ts';
-import { lastWords } from '../launchers/logs.ts';
+import { HOPELESS_STATUSES } from '../launchers/launcher.ts';
+import { lastWords, wordsFromNow } from '../launchers/logs.ts';
 import { locateWeights } from '../models/source.ts';
 import { place } from '../serving/placement.ts';
 import { mountOf } from '../serving/processes.ts';
@@ -26,8 +27,6 @@ import { Progress } from './progress.ts';
 import { describeLeftOut, writeTaskDataset } from './task-dataset.ts';
 
 const POLL_S = 1;
-/** A shell's statuses for a command that is missing or cannot run, and Python's for a missing script or a bad flag. */
-const HOPELESS = [2, 126, 127];
 
 /** Takes a stage from the trainer's last state to its result. A failure leaves that state for the next try. */
 export async function train(
@@ -46,13 +45,14 @@ export async function train(
   const progress = new Progress(logOf(scratch, 0));
   await progress.read();
 
+  const note = (detail: string) => work.emit({ event: 'note', detail });
   const id = keyOf([await store.id(), key]);
   // The trainer writes to W&B itself, with figures that are not rounded.
   await using tracker = await openTracker(
     { tensorboard: stage.tracking?.tensorboard },
     {
       ...{ id, name: context.title, config: {}, folder: store.path('tensorboard'), history: progress.history },
-      warn: (detail) => work.emit({ event: 'note', detail }),
+      warn: note,
     },
   );
   const report = async () => {
@@ -70,7 +70,7 @@ export async function train(
       ...(stage.tracking?.wandb && { WANDB_RUN_ID: id, WANDB_RESUME: 'allow', ...wandbEnv(stage) }),
       ...(stage.uses === 'rl' && sharesEngine(context, stage) && { DOCKER_HOST: await engineAddress(context.sandbox) }),
     };
-    await runTrainer(stage, site, { name: key, env, secrets, report }, context, work.signal);
+    await runTrainer(stage, site, { name: key, env, secrets, report, note }, context, work.signal);
   }
   await collect(stage, key, progress, context);
 }
@@ -122,12 +122,13 @@ interface Launch {
   env: Record<string, string>;
   secrets: Record<string, string>;
   report(): Promise<void>;
+  note(detail: string): void;
 }
 
 async function runTrainer(
   stage: Rl | Sft,
   site: Site & { weights: string },
-  { name, env, secrets, report }: Launch,
+  { name, env, secrets, report, note }: Launch,
   { gpus, store }: StageContext,
   signal: AbortSignal,
 ): Promise<void> {
@@ -136,9 +137,11 @@ async function runTrainer(
   const { nodes, gpus_per_node } = place(gpus, { trains: true, samples: stage.uses === 'rl' });
   // A folder that the worker lacks is the image's own.
   const mounts = [mountOf(site.weights), ...((await exists(folder)) ? [folder] : [])];
-  await using job = await launch({ name, nodes, gpus_per_node, mounts, secrets }, { settings: gpus, store, signal });
-  const sizeOf = async (log: string) => (await stat(log).catch(ignoring('ENOENT')))?.size ?? 0;
-  const loggedBefore = await sizeOf(logOf(scratch, 0));
+  await using job = await launch(
+    { name, nodes, gpus_per_node, mounts, secrets },
+    { settings: gpus, store, signal, note },
+  );
+  const saidSince = await wordsFromNow(logOf(scratch, 0));
   const exits = await job.run(processesOf(stage, site, job.hosts, env));
 
   const ending = Promise.race(
@@ -160,9 +163,8 @@ async function runTrainer(
   const isMisconfigured = ['not used by the HfArgumentParser', `cd: ${folder}: `].some((sign) =>
     message.includes(sign),
   );
-  if (HOPELESS.includes(ended.status) || isMisconfigured) throw new FatalError(message);
-  const logged = Math.min((await sizeOf(logOf(scratch, 0))) - loggedBefore, 100_000);
-  if ((await lastWords(logOf(scratch, 0), logged)).includes("Training didn't run since")) await dropLastState(scratch);
+  if (HOPELESS_STATUSES.includes(ended.status) || isMisconfigured) throw new FatalError(message);
+  if ((await saidSince(100_000)).includes("Training didn't run since")) await dropLastState(scratch);
   job.keepForRetry();
   throw new Error(message);
 }

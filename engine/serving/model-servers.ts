@@ -7,7 +7,7 @@ import type { Gpus } from '../../schemas/gpus.ts';
 import { sharedSignal, TIMED_OUT, within } from '../async.ts';
 import { FatalError, ignoring } from '../errors.ts';
 import { launch } from '../launchers/launch.ts';
-import { type GpuJob, type JobProcess, timeLimit } from '../launchers/launcher.ts';
+import { type GpuJob, HOPELESS_STATUSES, type JobProcess, timeLimit } from '../launchers/launcher.ts';
 import { wordsFromNow } from '../launchers/logs.ts';
 import { Api } from '../models/api.ts';
 import { ChatFormat } from '../models/chat-format.ts';
@@ -48,8 +48,6 @@ interface Session {
 const READY_POLL_MS = 50;
 /** A request may wait behind a whole training step. Its retries outlast the time that it takes to notice a death. */
 const SAMPLING = { request_timeout_s: 6 * 3600, max_retries: 5 };
-/** A bad option or model, and a command that cannot be run or found. */
-const HOPELESS_STATUSES = [2, 126, 127];
 /** Enough for a warning that names every weight of a model. */
 const WARNING_BYTES = 2 ** 18;
 
