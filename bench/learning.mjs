@@ -12,7 +12,7 @@ const { stages } = JSON.parse((await execa('node', command, { stderr: 'inherit' 
 const points = [];
 for (const [name, { uses, dir }] of Object.entries(stages)) {
   if (uses !== 'rl') continue;
-  const series = `${name.includes('shuffle_rewards=true') ? 'Shuffled rewards' : 'DPPO'}, seed ${name.split('=').at(-1)}`;
+  const series = `${name.startsWith('control') ? 'Shuffled rewards' : 'DPPO'}, seed ${name.split('=').at(-1)}`;
   for await (const { step, mean_reward } of readJsonLines(join(dir, 'metrics.jsonl')))
     points.push({ series, at: step, value: mean_reward });
 }
@@ -23,5 +23,5 @@ await writeFile(
 
 const passed = (model) => 100 * stages.scores.metrics[model].test.pass_at_k[1];
 for (const model of Object.keys(stages.scores.metrics)) console.log(`${model}: ${passed(model).toFixed(1)}`);
-judge('Points gained with DPPO', passed('rl+shuffle_rewards=false') - passed('sft'), { least: 20 });
-judge('Points gained with shuffled rewards', passed('rl+shuffle_rewards=true') - passed('sft'), { most: 5 });
+judge('Points gained with DPPO', passed('rl') - passed('sft'), { least: 20 });
+judge('Points gained with shuffled rewards', passed('control') - passed('sft'), { most: 5 });

@@ -1,5 +1,6 @@
-# Shows on two cores that RL learns: three seeds of DPPO from one SFT start, beside controls with shuffled rewards.
-# For one seed alone: tmax run learn-on-cpu --set 'stages.rl.sweep={seed: [1]}'
+# Shows on two cores that RL learns: three seeds of DPPO from one SFT start, beside a control with shuffled rewards.
+# For one seed alone:
+#   tmax run learn-on-cpu --set 'stages.rl.sweep.seed=[1]' --set stages.control=null --set 'stages.scores.models=[sft, rl]'
 name: learn-on-cpu
 seed: 42
 sandbox: { concurrency: 48 }
@@ -53,7 +54,7 @@ stages:
       tasks: validation
       every: 6
 
-  rl:
+  rl: &rl
     <<: *solver
     uses: rl
     model: sft
@@ -65,13 +66,13 @@ stages:
     max_groups_per_step: 12
     learning_rate: 2.5e-5
     async_steps: 0 # Two cores have nothing to spare for rollouts during a step.
-    sweep:
-      shuffle_rewards: [false, true]
-      seed: [1, 2, 3]
+    sweep: { seed: [1, 2, 3] }
+
+  control: { <<: *rl, shuffle_rewards: true, sweep: { seed: [1] } }
 
   scores:
     <<: *solver
     uses: evaluate
-    models: [sft, rl]
+    models: [sft, rl, control]
     suites:
       test: { tasks: test, attempts: 1 }

@@ -135,6 +135,8 @@ export class Executor {
       for (const position of request.positions) {
         // A worker that was already polling when its host failed is still given work.
         if (health?.fault) break;
+        // The first item always starts: the file may lag behind a resume, and a shard that got nothing done would spin.
+        if (batch.report.performed > 0 && (await this.#store.find<Control>(controlRef(request.run)))?.paused) break;
         batch.position = position;
         // An earlier try, or another run, may have made some since the list was written.
         const missing = await job.missing(work, isWhole ? pending : [pending[position] as number]);
@@ -172,8 +174,8 @@ export class Executor {
 
   /** Through the store, because no signal reaches an activity that is running, and training runs for days. */
   async control(run: RunRef, control: Control): Promise<void> {
-    await this.emit({ run, stage: '' }, { event: 'control', ...control });
     await replaceFile(this.#store.path(controlRef(run)), (draft) => writeJson(draft, control));
+    await this.emit({ run, stage: '' }, { event: 'control', ...control });
   }
 
   async emit(where: Omit<StageRef, 'inputs'>, event: StageEvent): Promise<void> {

@@ -61,7 +61,7 @@ test('raising steps continues a run, and a named step can be scored and branched
   expect(await readdir(join(dir, 'checkpoints'))).toEqual(['2', '3', '6', '7']);
   expect((await weights(dir, 'checkpoints/2')).equals(await weights(first.stages.policy.dir))).toBe(true);
   expect((await history({ dir })).slice(0, 2)).toEqual(await history(first.stages.policy));
-  expect(await readdir(join(folder.home, 'tensorboard'))).toHaveLength(2);
+  expect(await readdir(join(folder.home, 'tensorboard/tiny'))).toHaveLength(2);
 
   const cut = await run({ policy: { ...short, steps: 3 }, scores: scoring(['policy@1'], 1) });
   expect(cut.trained('policy')).toEqual([]);
@@ -111,7 +111,7 @@ test('a collapse stops the stage at a healthy checkpoint, or is rolled back', as
   );
 });
 
-test('screening gives up on uniform groups, shuffling keeps the rewards, and a mismatch can fail a stage', async () => {
+test('screening gives up on uniform groups, and shuffling keeps the rewards', async () => {
   await folder.write({
     'flat.ts': 'export default () => 1;',
     'rank.ts': 'export default ({ member }) => member;',
@@ -120,7 +120,6 @@ test('screening gives up on uniform groups, shuffling keeps the rewards, and a m
   const { stages } = await run({
     screened: { ...once, reward: './flat.ts', screen_size: 2, rest_epochs: 3 },
     control: { ...once, reward: './rank.ts', shuffle_rewards: true },
-    strict: { ...once, reward: './rank.ts', precision: 'bfloat16', max_logprob_mismatch: 1e-9 },
   });
   const episodes = async ({ dir }) => {
     const [writer] = await readdir(join(dir, 'training'));
@@ -130,5 +129,4 @@ test('screening gives up on uniform groups, shuffling keeps the rewards, and a m
   const dealt = (await episodes(stages.control)).map(({ shaped_reward }) => shaped_reward);
   expect(dealt).not.toEqual(dealt.toSorted());
   expect(dealt.toSorted()).toEqual([0, 1, 2, 3, 4, 5, 6, 7]);
-  expect(stages.strict.error).toMatch(/At step 1, sampled and trained logprobs differ by .* over max_logprob_mismatch/);
 });

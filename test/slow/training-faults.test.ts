@@ -57,7 +57,8 @@ test('a broken task among good ones is no outage, and a batch that fails the mis
       policy: {
         ...{ uses: 'rl', model: 'base', tasks: 'mine', ...solver, max_steps: 1, max_tokens: 12, unsubmitted: 'zero' },
         ...{ steps: 1, group_size: 2, groups_per_step: 16, async_steps: 0, reward: './rank.ts' },
-        ...{ precision: 'bfloat16', max_logprob_mismatch: 1e-9 },
+        // Rounding alone passes this. In bfloat16, sampling and training can agree to the last bit.
+        ...{ precision: 'float32', max_logprob_mismatch: 1e-12 },
       },
     }),
   });
