@@ -45,10 +45,10 @@ test.each([
 });
 
 test.each([
-  ['a bad Gemini key', 'FatalError', 400, [{ error: { message: 'Please pass a valid API key' } }], /valid API key/],
-  ['a spent quota', 'FatalError', 429, { error: { code: 'insufficient_quota', message: 'Pay.' } }, /Pay/],
-  ['a spent LiteLLM budget', 'FatalError', 429, { error: { type: 'budget_exceeded', message: 'Pay.' } }, /Pay/],
-  ['an unknown model', 'FatalError', 404, { error: 'model "m" not found' }, /not found/],
+  ['a bad Gemini key', 'AccessError', 400, [{ error: { message: 'Please pass a valid API key' } }], /valid API key/],
+  ['a spent quota', 'AccessError', 429, { error: { code: 'insufficient_quota', message: 'Pay.' } }, /Pay/],
+  ['a spent LiteLLM budget', 'AccessError', 429, { error: { type: 'budget_exceeded', message: 'Pay.' } }, /Pay/],
+  ['an unknown model', 'AccessError', 404, { error: 'model "m" not found' }, /not found/],
   ['a refused request', 'Outage', 422, { detail: 'Unexpected field top_p' }, /Unexpected field top_p/],
 ])('%s is not retried, and the error gives the reason', async (_, name, status, body, reason) => {
   const { conversation, requests } = await answering([status, body]);
@@ -65,7 +65,7 @@ test('a refusal after the first turn stops the conversation, unless it is about 
     return conversation.reply([...HELLO, (await conversation.reply(HELLO, signal)).message, ...HELLO], signal);
   };
   for (const status of [400, 413, 422]) expect(await secondReply(status, 'No.')).toBe('request_refused');
-  await expect(secondReply(400, 'Your credit balance is too low')).rejects.toMatchObject({ name: 'FatalError' });
+  await expect(secondReply(400, 'Your credit balance is too low')).rejects.toMatchObject({ name: 'AccessError' });
 });
 
 test('when only the reply limit does not fit, the rest of the context is used, unless extra_body sets it', async () => {

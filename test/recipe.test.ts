@@ -120,9 +120,10 @@ stages:
         uses,
         { ...Object.fromEntries(Object.keys(properties).map((key) => [key, wrong])), uses },
       ]);
-      // In two halves, because only the first hundred faults are shown.
-      for (const half of [stages.slice(0, 4), stages.slice(4)]) {
-        const faults = await faultsOf({ 'recipe.yaml': { name: 'a', stages: { ...Object.fromEntries(half), wrong } } });
+      // Two kinds at a time, because only the first hundred faults are shown.
+      while (stages.length > 0) {
+        const pair = Object.fromEntries(stages.splice(0, 2));
+        const faults = await faultsOf({ 'recipe.yaml': { name: 'a', stages: { ...pair, wrong } } });
         expect(faults.filter((line) => !line.startsWith('recipe.yaml:'))).toEqual([]);
       }
     }
