@@ -1,15 +1,17 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { Readable } from 'node:stream';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { connectDocker } from '../engine/hosts/docker-engine.ts';
 import { runScript } from '../engine/sandbox/script.ts';
 import { Shell } from '../engine/sandbox/shell.ts';
 import { shellQuote } from '../engine/text.ts';
-import { sandboxes } from './support/docker-checks.ts';
+import { built, sandboxes } from './support/docker-checks.ts';
+import { BASE_IMAGE } from './support/project.ts';
 
 /** A sandbox whose execs are counted. */
-async function open(user = 'agent', env = {}) {
+async function open(user = 'agent', env = {}, files = {}) {
   const docker = await connectDocker();
   const dial = docker.modem.dial.bind(docker.modem);
   let execs = 0;
@@ -21,11 +23,17 @@ async function open(user = 'agent', env = {}) {
       callback(error, result);
     });
   };
-  const { sandbox } = await (await sandboxes(docker)).open({});
+  const { sandbox } = await (await sandboxes(docker)).open(files);
   const shell = new Shell(sandbox, { user, env }, 10_000);
   const tidy = (script, options = {}) =>
     runScript(sandbox, script, { user: 'root', is_tidy: true, timeout_s: 60, ...options });
-  return { sandbox, sockets, tidy, run: (command) => shell.run(command, 60), execs: () => execs };
+  return {
+    sandbox,
+    sockets,
+    tidy,
+    run: (command, timeout_s = 60) => shell.run(command, timeout_s),
+    execs: () => execs,
+  };
 }
 
 const DESCRIBE = `id; pwd; umask; ulimit -Ha; env | grep -v '^_=' | sort
@@ -101,4 +109,28 @@ test('a container that is killed under the keeper’s shell has died, and a brok
   const interrupted = expect(cut.run('sleep 99')).rejects.toMatchObject({ name: 'Outage' });
   for (const socket of cut.sockets) socket.destroy();
   await interrupted;
+});
+
+const behind = (entrypoint) => built(`FROM ${BASE_IMAGE}\nENTRYPOINT ${JSON.stringify(['sh', '-c', entrypoint, '-'])}`);
+
+test.for([
+  ['no entrypoint', {}],
+  ['an entrypoint', behind('exec "$@"')],
+  ['an entrypoint that hides the status', behind('"$@"; exit 0')],
+])('a connection that breaks between commands is an outage, with %s', async ([, files]) => {
+  const { sandbox, sockets, run, tidy } = await open('agent', {}, files);
+  await run('true');
+  await once(sockets[0].destroy(), 'close');
+  await expect(new Shell(sandbox, { user: 'agent' }, 100).start()).rejects.toMatchObject({ name: 'Outage' });
+  await expect(tidy('true')).rejects.toMatchObject({ name: 'Outage' });
+});
+
+test('a connection that hangs is an outage, and no command’s timeout', async () => {
+  const { sockets, run } = await open();
+  await run('true');
+  sockets[0].cork();
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+  const outcome = run('true', 1).catch((error) => error);
+  await vi.runAllTimersAsync().finally(vi.useRealTimers);
+  expect(await outcome).toMatchObject({ name: 'Outage', message: expect.stringContaining('did not answer') });
 });

@@ -10,6 +10,9 @@ const LEASE_S = 900;
 const LEASE_RENEWAL_MS = 60_000;
 const [LEASE_EXPIRED, INPUT_CLOSED] = [75, 76];
 
+/** A container that runs on for this long after its stream broke did not break it by dying. */
+export const EXIT_WAIT_S = 5;
+
 /** What a pipe is sure to take without blocking the writer. */
 const PIPE_BYTES = 4096;
 const SCRIPT_CHECK_MS = 2000;
@@ -22,7 +25,8 @@ export const MAKE_LOG_FOLDERS = `mkdir -p ${Object.values(LOG_FOLDERS).join(' ')
 /**
  * The container's main process. It lives while the worker keeps writing lines to it, so a container goes with a
  * worker that is killed, and outlives a frozen one by the lease. An entrypoint may cut it off from its input:
- * then no first line comes, and it lives a day. If the first line says so, each later one is the length of a request.
+ * then no first line comes, and it lives a day. Or it may hide the keeper's status, so the keeper lingers to show that
+ * the stream broke first. If the first line says so, each later one is the length of a request.
  */
 export const KEEPER = `trap '' ${SIGNALS}
 exec ${SHELL_OUTPUT}>&1 ${SCRIPT_OUTPUT}>&2 &>/dev/null
@@ -33,6 +37,7 @@ read -t ${LEASE_S} _serves || exec sleep 86400
 while read -t ${LEASE_S} _length || ! _status=$?; do
   [[ $_serves && $_length ]] && read -r -N "$_length" _request && eval "$_request"
 done
+(($$ == 1)) || sleep ${2 * EXIT_WAIT_S}
 exit $((_status > 128 ? ${LEASE_EXPIRED} : ${INPUT_CLOSED}))`;
 
 /** A bash word for `text`, all in ASCII, so that its length is the same in any locale. */
@@ -77,6 +82,7 @@ class Lane {
       done();
     },
   });
+  #nonce = 'idle';
   #reader?: FrameReader;
   #take: (piece: Buffer | Frame | undefined) => void = () => {};
 
@@ -84,10 +90,14 @@ class Lane {
     this.#descriptor = descriptor;
   }
 
-  /** A `done` frame tells of the start, and an `exit` frame of the end. */
-  claim(): Omit<KeptProcess, 'stdin'> & { report(kind: Frame['kind']): string } {
+  /** A `done` frame tells of the start, and may be repeated. An `exit` frame tells of the end. */
+  report(kind: Frame['kind']): string {
+    return `${frameCommand(this.#nonce, kind)} >&${this.#descriptor}`;
+  }
+
+  claim(): Omit<KeptProcess, 'stdin'> {
     // No longer than the shell's nonce, or the shell's frames would be held back as the possible start of one of these.
-    const nonce = randomBytes(12).toString('hex');
+    this.#nonce = randomBytes(12).toString('hex');
     const output = new PassThrough();
     let hasStarted = false;
     let onStart: (hasStarted: boolean) => void;
@@ -106,9 +116,9 @@ class Lane {
         resolve(piece?.exit_code);
       };
     });
-    this.#reader = new FrameReader(nonce);
+    this.#reader = new FrameReader(this.#nonce);
     this.isBusy = true;
-    return { output, started, status, report: (kind) => `${frameCommand(nonce, kind)} >&${this.#descriptor}` };
+    return { output, started, status };
   }
 
   break(): void {
@@ -125,8 +135,6 @@ export class Keeper {
   readonly #stream: Duplex;
   readonly #shell = new Lane(SHELL_OUTPUT);
   readonly #script = new Lane(SCRIPT_OUTPUT);
-  /** Otherwise the status may be an entrypoint's. */
-  readonly #isFirstProcess: boolean;
   #serves: boolean;
   readonly #born = Date.now();
   #hadShell = false;
@@ -134,7 +142,6 @@ export class Keeper {
   constructor(stream: Duplex, { docker, product }: DockerHost, isFirstProcess: boolean) {
     const serves = isFirstProcess && product === 'Docker';
     this.#stream = stream;
-    this.#isFirstProcess = isFirstProcess;
     this.#serves = serves;
     this.ready = new Promise((resolve) => stream.once('data', resolve));
     docker.modem.demuxStream(stream, this.#shell.sink, this.#script.sink);
@@ -151,9 +158,19 @@ export class Keeper {
 
   /** Why it ended with `status`, if that was no doing of the sandbox's. A signal can pass for the end of the lease. */
   outage(status: number | undefined): string | undefined {
-    if (status === INPUT_CLOSED && this.#isFirstProcess) return 'The connection to the sandbox broke.';
+    if (status === INPUT_CLOSED) return 'The connection to the sandbox broke.';
     const hasExpired = status === LEASE_EXPIRED && Date.now() - this.#born >= LEASE_S * 1000;
     return hasExpired ? 'The worker was silent for longer than the lease.' : undefined;
+  }
+
+  /** Resolves when the stream has carried something both ways, or has closed. */
+  async ping(): Promise<void> {
+    if (!this.#serves) return;
+    this.#send(this.#script.report('done'));
+    await new Promise<void>((resolve) => {
+      const hear = () => resolve(void this.#stream.off('data', hear).off('close', hear));
+      this.#stream.on('data', hear).on('close', hear);
+    });
   }
 
   /** Root can reach the keeper's streams, so it must take no more requests once an agent may be root. */
@@ -165,11 +182,12 @@ export class Keeper {
   /** Runs a program as root. It must leave nothing behind that holds its output, which the next one's would share. */
   script(argv: string[], env: Env, input: Buffer): KeptProcess | undefined {
     if (!this.#canStart(env) || this.#script.isBusy) return undefined;
-    const { report, ...process } = this.#script.claim();
-    const run = `${report('done')}; ${printed(input)} | ${launch(argv, env, SCRIPT_OUTPUT)}; ${report('exit')}`;
+    const process = this.#script.claim();
+    const [start, end] = [this.#script.report('done'), this.#script.report('exit')];
+    const run = `${start}; ${printed(input)} | ${launch(argv, env, SCRIPT_OUTPUT)}; ${end}`;
     this.#send(`set -m; { ${run}; } & _script=$!; set +m`);
     // The program may kill the process that would report its end.
-    const check = `kill -0 $_script || { wait $_script; ${report('exit')}; }`;
+    const check = `kill -0 $_script || { wait $_script; ${end}; }`;
     const checks = setInterval(() => this.#send(check), SCRIPT_CHECK_MS);
     return {
       ...process,
@@ -182,9 +200,10 @@ export class Keeper {
   shell(argv: string[], env: Env, user: string, setsHome: boolean): KeptProcess | undefined {
     if (!this.#canStart(env) || this.#hadShell) return undefined;
     this.#hadShell = true;
-    const { report, ...process } = this.#shell.claim();
+    const process = this.#shell.claim();
+    const [start, end] = [this.#shell.report('done'), this.#shell.report('exit')];
     const shell = launch(argv, env, SHELL_OUTPUT, 'setsid $_become');
-    const run = `${findUser(user, setsHome)} && ${report('done')} && ${shell}; ${report('exit')}`;
+    const run = `${findUser(user, setsHome)} && ${start} && ${shell}; ${end}`;
     this.#send(`exec ${SHELL_INPUT}> >(${run})`);
     const stdin = new Writable({
       write: (chunk: Buffer, _, done) => {

@@ -8,11 +8,11 @@ import { MAIN } from '../tasks/compose.ts';
 import { isRootUser } from './accounts.ts';
 import { type ContainerSpec, createContainer, envList, launcher, startsWithKeeper } from './docker-container.ts';
 import { answer, type DockerHost, ENGINE_TIMEOUT_S } from './docker-host.ts';
-import { Keeper, type KeptProcess, MAKE_LOG_FOLDERS } from './docker-keeper.ts';
+import { EXIT_WAIT_S, Keeper, type KeptProcess, MAKE_LOG_FOLDERS } from './docker-keeper.ts';
 import { removeContainer } from './docker-leftovers.ts';
 import { OutputWindow } from './output-window.ts';
 import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
-import { TIMEOUT_EXIT_CODE, withinLimit } from './script.ts';
+import { TIMEOUT_EXIT_CODE } from './script.ts';
 
 const LOG_TAIL_CHARS = 1000;
 
@@ -35,6 +35,8 @@ export class DockerSandbox implements Sandbox {
   #keeper?: Keeper;
   /** Rejects if the engine goes away before the container ends. */
   #exit?: Promise<{ StatusCode: number }>;
+  /** Why the keeper's stream closed. The container goes with it, so nothing that it does later can be believed. */
+  #ending?: Promise<Error>;
   #closing?: Promise<void>;
 
   private constructor(host: DockerHost, container: Docker.Container, spec: ContainerSpec, hasQuota: boolean) {
@@ -75,6 +77,9 @@ export class DockerSandbox implements Sandbox {
       const streams = { hijack: true, stream: true, stdin: true, stdout: true, stderr: true };
       const attached = this.#track((await answer(this.#container.attach(streams))) as Duplex);
       this.#keeper = new Keeper(attached, host, startsWithKeeper(spec));
+      attached.once('close', () => {
+        if (!this.#closing) this.#ending = this.#diagnose(new Error('The connection to the sandbox broke.'));
+      });
     }
     await answer(this.#container.start());
     this.#exit = this.#container.wait();
@@ -118,6 +123,8 @@ export class DockerSandbox implements Sandbox {
     if ((options.service ?? MAIN) !== MAIN) throw new SandboxDied(`The task has no service "${options.service}".`);
     const kept = await this.#startKept(argv, options);
     if (kept) return { stdin: kept.stdin, output: kept.output, exitCode: () => this.#keptExitCode(kept.status) };
+    // An exec that works must not hide that the keeper's stream hangs, or a command would seem to have run too long.
+    if (this.#keeper) await answer(this.#keeper.ping());
     // Such a shell may be root's, or follow one that left the keeper in any state.
     if (options.is_shell) this.#keeper?.retire();
     return this.#exec([...this.#launcher, ...argv], options, '/');
@@ -128,10 +135,7 @@ export class DockerSandbox implements Sandbox {
     const kept = isRootUser(user)
       ? whole_input && this.#keeper?.script(argv, env, whole_input)
       : is_shell && this.#keeper?.shell(argv, env, user, this.#setsHome);
-    if (!kept) return undefined;
-    const started = await withinLimit(this, ENGINE_TIMEOUT_S, kept.started);
-    if (started === TIMED_OUT) throw new SandboxDied('The container starts no more processes.');
-    return started ? kept : undefined;
+    return kept && (await answer(kept.started)) ? kept : undefined;
   }
 
   async #keptExitCode(reported: Promise<number | undefined>): Promise<number> {
@@ -146,6 +150,7 @@ export class DockerSandbox implements Sandbox {
   }
 
   async #exec(argv: string[], { user, env }: ProcessOptions, workdir: string): Promise<SandboxProcess> {
+    if (this.#ending) throw await this.#ending;
     try {
       const exec = await answer(
         this.#container.exec({
@@ -175,7 +180,7 @@ export class DockerSandbox implements Sandbox {
       for (let waitMs = 2; waitMs < 10_000; waitMs *= 2) {
         const { Running, ExitCode } = await answer(exec.inspect());
         // For a moment after `destroy`, the engine still takes the container to be running.
-        if (this.death) throw new SandboxDied(this.death);
+        if (this.death || this.#ending) throw new Error('The container stopped.');
         if (!Running && ExitCode !== null) {
           // A process that was killed may have gone down with its container, or with the engine.
           if (ExitCode > 128) await this.#checkRunning();
@@ -198,8 +203,9 @@ export class DockerSandbox implements Sandbox {
   async #diagnose(error: unknown): Promise<Error> {
     if (this.death) return new SandboxDied(this.death);
     if (error instanceof Outage) return error;
+    if (this.#ending) return this.#ending;
     try {
-      const exit = await within(5, Promise.resolve(this.#exit));
+      const exit = await within(EXIT_WAIT_S, Promise.resolve(this.#exit));
       await answer(this.#docker.ping());
       if (exit === TIMED_OUT)
         return new Outage('sandbox', `The container engine failed a request: ${messageOf(error)}`);
