@@ -1,5 +1,16 @@
 // `npm run bench -- NAME [options]`. Run it on an otherwise idle machine.
-const BENCHMARKS = ['rollouts', 'command', 'paced', 'generate', 'startup', 'replay', 'corpus', 'scale', 'learning'];
+const BENCHMARKS = [
+  'rollouts',
+  'command',
+  'paced',
+  'generate',
+  'startup',
+  'replay',
+  'corpus',
+  'scale',
+  'leaks',
+  'learning',
+];
 
 const [name] = process.argv.splice(2, 1);
 if (!BENCHMARKS.includes(name)) {

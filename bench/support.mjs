@@ -73,7 +73,8 @@ export async function secondsOf(action) {
   return (performance.now() - started) / 1000;
 }
 
-const median = (list) => mean(list.toSorted((a, b) => a - b).slice((list.length - 1) >> 1, (list.length >> 1) + 1));
+export const median = (list) =>
+  mean(list.toSorted((a, b) => a - b).slice((list.length - 1) >> 1, (list.length >> 1) + 1));
 
 /**
  * Measures contenders in turn, prints their spread, and gives their medians. One that has several `concurrency`
