@@ -4,6 +4,10 @@ import { join } from 'node:path';
 import { FatalError } from '../errors.ts';
 import { exists, type Ref, type Store } from './store.ts';
 
+/** A stale writer can recreate its old folder, but never one with a higher number. */
+const lastWriter = async (store: Store, ref: Ref): Promise<number> =>
+  Math.max(...(await readdir(store.path(ref))).map((name) => Number(name.split('-')[1]) || 0));
+
 /**
  * A folder with one writer. A new writer takes it over by renaming it, so every path that a stale
  * writer holds stops existing in one atomic step: the file system itself is the fence.
@@ -17,13 +21,17 @@ export class Workspace {
 
   static async claim(store: Store, ref: Ref): Promise<Workspace> {
     await store.commit(ref, (folder) => mkdir(join(folder, 'writer-0', 'entries'), { recursive: true }));
-    // A stale writer can recreate its old folder, but never one with a higher number.
-    const last = Math.max(...(await readdir(store.path(ref))).map((name) => Number(name.split('-')[1]) || 0));
+    const last = await lastWriter(store, ref);
     const root = store.path(ref, `writer-${last + 1}`);
     await rename(store.path(ref, `writer-${last}`), root);
     await rm(join(root, 'drafts'), { recursive: true, force: true });
     await mkdir(join(root, 'drafts'));
     return new Workspace(root);
+  }
+
+  /** For a reader, which takes nothing over. Its paths hold until the next claim. */
+  static async peek(store: Store, ref: Ref): Promise<Workspace> {
+    return new Workspace(store.path(ref, `writer-${await lastWriter(store, ref)}`));
   }
 
   path(...name: string[]): string {

@@ -27,6 +27,8 @@ export async function train(
   const { store } = context;
   await method.prepare?.(work);
   const { key, workspace, timeline, checkpoints } = await claim(training, method, keys, context, work);
+  // So that `tmax view` finds the episodes of a stage that has no result yet.
+  await writeJson(work.logPath('workspace.json'), workspace);
   await using tracker = await openTracker(training.tracking, {
     id: keyOf([await store.id(), workspace]),
     name: context.title,

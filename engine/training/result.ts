@@ -18,7 +18,7 @@ interface Ending {
 }
 
 /** training.json, beside the weights. */
-interface TrainingRecord extends Ending {
+export interface TrainingRecord extends Ending {
   id: string;
   checkpoints: Record<number, string>;
 }
