@@ -87,6 +87,12 @@ export class Attempt {
     return this.#grade();
   }
 
+  /** Prepares the first step for a person, and gives what grades it. */
+  async prepareByHand(withSolution: boolean): Promise<() => Promise<Verdict>> {
+    await this.#preparation.step(this.step, withSolution);
+    return () => this.#grade();
+  }
+
   async #playStep(): Promise<Verdict> {
     const { rules, createAgent } = this.#spec;
     const { step } = this;

@@ -149,7 +149,8 @@ export class DockerSandbox implements Sandbox {
     }
   }
 
-  async #exec(argv: string[], { user, env }: ProcessOptions, workdir: string): Promise<SandboxProcess> {
+  async #exec(argv: string[], options: ProcessOptions, workdir: string): Promise<SandboxProcess> {
+    const { user, env, wants_terminal: Tty } = options;
     if (this.#ending) throw await this.#ending;
     try {
       const exec = await answer(
@@ -162,13 +163,17 @@ export class DockerSandbox implements Sandbox {
           AttachStdin: true,
           AttachStdout: true,
           AttachStderr: true,
+          Tty,
         }),
       );
-      const stdin = this.#track(await answer(exec.start({ hijack: true, stdin: true })));
+      const stdin = this.#track(await answer(exec.start({ hijack: true, stdin: true, Tty })));
       const output = new PassThrough();
-      this.#docker.modem.demuxStream(stdin, output, output);
+      // A terminal's output comes with no frames.
+      if (Tty) stdin.pipe(output, { end: false });
+      else this.#docker.modem.demuxStream(stdin, output, output);
       stdin.once('end', () => stdin.destroy()).once('close', () => output.end());
-      return { stdin, output, exitCode: () => this.#exitCode(exec) };
+      const resize = (h: number, w: number) => exec.resize({ h, w }).catch(() => {});
+      return { stdin, output, exitCode: () => this.#exitCode(exec), resize: Tty ? resize : undefined };
     } catch (error) {
       throw await this.#diagnose(error);
     }

@@ -13,6 +13,8 @@ export interface ProcessOptions {
   is_shell?: boolean;
   /** All that will be written to it, given only for a process that leaves nothing behind to hold its output. */
   whole_input?: Buffer;
+  /** For a person. A backend that has no terminals gives pipes, and no `resize`. */
+  wants_terminal?: boolean;
 }
 
 export interface SandboxProcess {
@@ -21,6 +23,8 @@ export interface SandboxProcess {
   output: Readable;
   /** Call it once `output` has ended. */
   exitCode(): Promise<number>;
+  /** Only on a terminal. It never rejects. */
+  resize?(rows: number, columns: number): Promise<unknown>;
 }
 
 /**
