@@ -104,6 +104,16 @@ test.each([
   expect(requests[1].body.messages[1]).toEqual({ role: 'assistant', content: 'Hi', ...fields });
 });
 
+test('a redirect is followed, without the key if it leads to another server', async () => {
+  vi.stubEnv('THE_KEY', 'secret');
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const other = await answering(ok());
+  const first = await answering([307, {}, { location: `${other.settings.base_url}/chat/completions` }]);
+  const model = chatModel({ ...first.settings, api_key_env: 'THE_KEY' });
+  expect((await model(undefined, SAMPLING).reply(HELLO, signal)).message.content).toBe('Hi');
+  expect([first, other].map(({ requests }) => requests[0].headers.authorization)).toEqual(['Bearer secret', undefined]);
+});
+
 test('reasoning that only the total counts is output too', async () => {
   const { conversation } = await answering(ok({}, { prompt_tokens: 5, completion_tokens: 2, total_tokens: 30 }));
   expect((await conversation.reply(HELLO, signal)).usage).toEqual({ prompt_tokens: 5, completion_tokens: 25 });

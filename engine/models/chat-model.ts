@@ -1,6 +1,6 @@
 import type OpenAI from 'openai';
 import type { ServedModel } from '../../schemas/models.ts';
-import { Api, blamesReplyLimit, Refusal } from './api.ts';
+import { Api, blamesReplyLimit, type Post, Refusal } from './api.ts';
 import { apiKey } from './api-key.ts';
 import { meter } from './meter.ts';
 import { type AssistantMessage, type Message, type Model, parseObject, toolCall, type Usage } from './model.ts';
@@ -22,7 +22,7 @@ export function chatModel(settings: ServedModel): Model {
     const reasoning = new Map<number, object>();
     // Once less room is left than the limit, the end of the context is the limit. `extra_body` can insist on one.
     let isLimited = true;
-    const request = async (client: OpenAI, messages: readonly Message[], signal: AbortSignal) => {
+    const request = async (post: Post, messages: readonly Message[]) => {
       const send = () => {
         const body = {
           model: settings.model,
@@ -33,7 +33,7 @@ export function chatModel(settings: ServedModel): Model {
           [limit]: isLimited ? max_tokens : undefined,
           ...settings.extra_body,
         };
-        return client.chat.completions.create(body, { signal });
+        return post<OpenAI.ChatCompletion>('/chat/completions', body);
       };
       const { choices, usage } = await send().catch((error) => {
         if (!isLimited || settings.extra_body?.[limit] || !blamesReplyLimit(error)) throw error;
@@ -54,7 +54,7 @@ export function chatModel(settings: ServedModel): Model {
     return {
       async reply(messages, signal) {
         const answer = await api
-          .call((client, signal) => request(client, messages, signal), signal)
+          .call((post) => request(post, messages), signal)
           .catch((error) => {
             // After the first turn the model's own output may be the cause, and that must not earn it a new attempt.
             if (error instanceof Refusal && reasoning.size > 0) return 'request_refused' as const;

@@ -31,8 +31,8 @@ export function tokenModel(api: Api, format: ChatFormat): Model {
           ignore_eos: true,
           return_token_ids: true,
         };
-        const answer = await api.call(async (client, signal) => {
-          const { choices } = await client.completions.create(body, { signal });
+        const answer = await api.call(async (post) => {
+          const { choices } = await post<OpenAI.Completion>('/completions', body);
           const { token_ids, logprobs, finish_reason } = choices[0] as OpenAI.CompletionChoice & {
             token_ids?: number[];
           };

@@ -2,8 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Gpus } from '../../schemas/gpus.ts';
 import { TIMED_OUT, within } from '../async.ts';
 import { FatalError, messageOf } from '../errors.ts';
+import { StatusError } from '../models/http.ts';
 import { SERVED_NAME } from '../models/token-model.ts';
-import { ask, type Server, StatusError } from './server.ts';
+import { ask, type Server } from './server.ts';
 
 const READY_POLL_MS = 500;
 const HEALTH_POLL_MS = 15_000;

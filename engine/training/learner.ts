@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FatalError, messageOf } from '../errors.ts';
-import { ask, type Server, StatusError } from '../serving/server.ts';
+import { StatusError } from '../models/http.ts';
+import { ask, type Server } from '../serving/server.ts';
 import type * as protocol from './protocol.ts';
 
 const DEATH_NOTICE_MS = 15_000;
