@@ -4,7 +4,7 @@ import { dirname, join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { execa } from 'execa';
 import { decimal, table } from '../dist/cli/output.js';
-import { mean, range } from '../dist/engine/collections.js';
+import { median, range } from '../dist/engine/collections.js';
 
 export const MAIN = resolve('dist/cli/main.js');
 
@@ -73,10 +73,7 @@ export async function secondsOf(action) {
   return (performance.now() - started) / 1000;
 }
 
-export const median = (list) =>
-  mean(list.toSorted((a, b) => a - b).slice((list.length - 1) >> 1, (list.length >> 1) + 1));
-
-/**
+export /**
  * Measures contenders in turn, prints their spread, and gives their medians. One that has several `concurrency`
  * values first gets a trial at each, which does not count, and keeps the one with the highest figure.
  */

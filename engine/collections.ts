@@ -5,6 +5,12 @@ export const sum = (values: readonly number[]): number => values.reduce((total, 
 /** 0 for no values. */
 export const mean = (values: readonly number[]): number => sum(values) / (values.length || 1);
 
+/** NaN for no values. */
+export function median(values: readonly number[]): number {
+  const middle = values.toSorted((a, b) => a - b).slice((values.length - 1) >> 1, (values.length >> 1) + 1);
+  return sum(middle) / middle.length;
+}
+
 export const isRecord = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
 

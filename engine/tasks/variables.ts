@@ -39,7 +39,7 @@ export function expand(env: Env, allowed: Env): Env {
 }
 
 /** A value as short as `1` or `true` is a switch, whatever its name. */
-const isSecret = ([name, value]: [string, string]) =>
+export const isSecret = ([name, value]: [string, string]): boolean =>
   value.length >= 8 && (SECRET_NAME.test(name) || URL_WITH_PASSWORD.test(value));
 
 /** Puts each secret's name in place of its value. `longest` is the length of the longest value. */

@@ -1,5 +1,5 @@
 import type { CollapseSettings } from '../../schemas/stages/rl.ts';
-import { mean, range } from '../collections.ts';
+import { mean, median, range } from '../collections.ts';
 import { average, column, type StepMetrics } from './history.ts';
 
 export interface Collapse {
@@ -59,8 +59,5 @@ function squaredJumps(steps: StepMetrics[]): number[] {
   const rewards = column(steps, 'mean_shaped_reward');
   return rewards.slice(1).map((reward, index) => (reward - (rewards[index] as number)) ** 2);
 }
-
-/** NaN for no values, which passes no test. */
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
 
 const change = (what: string, was: number, is: number) => `${what} from ${was.toPrecision(2)} to ${is.toPrecision(2)}`;
