@@ -4,11 +4,11 @@ import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { table } from '../dist/cli/output.js';
-import { range } from '../dist/engine/collections.js';
+import { median, range } from '../dist/engine/collections.js';
 import { readJson } from '../dist/engine/store/store.js';
 import { commands, modelServer } from '../test/support/model-server.mjs';
 import { docker, image } from './engine.mjs';
-import { judge, median, readOptions, solving, taskFiles, tmax, withFolder } from './support.mjs';
+import { judge, readOptions, solving, taskFiles, tmax, withFolder } from './support.mjs';
 
 const { episodes, concurrency } = readOptions({ episodes: 5000, concurrency: 8 });
 
