@@ -35,7 +35,7 @@ export const timeouts = {
   activity_s: 60 * 86_400,
 };
 
-/** For an activity whose worker died, or that failed in a way that nothing explains. */
+/** For an activity whose worker died, or that failed in a way that nothing explains. Progress resets the count. */
 export const retry = { attempts: 10, first_wait_s: 1, longest_wait_s: 10 };
 
 export const outages = {

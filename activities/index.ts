@@ -4,11 +4,13 @@ import { FatalError, messageOf, UsageError } from '../engine/errors.ts';
 import { loadRecipe } from '../engine/recipe/load.ts';
 import type { StageEvent } from '../engine/runs/events.ts';
 import type { Executor, WorkRequest } from '../engine/runs/executor.ts';
+import { despiteFullDisk } from '../engine/runs/full-disk.ts';
 import type { Config, Control, RunOutline, RunRef, StageEnd, StageRef } from '../engine/runs/results.ts';
 import { beginRun, keepGenerations, outline, readExperiment, runResult, withGenerations } from '../engine/runs/run.ts';
 import { RunWatcher } from '../engine/runs/status.ts';
 import type { Store } from '../engine/store/store.ts';
 import type { ExperimentInput } from '../workflows/experiment.ts';
+import { Tries } from './tries.ts';
 
 /** Cancellation reaches an activity in the reply to a heartbeat, so this is also how late it can be. */
 export const HEARTBEAT_MS = 3_000;
@@ -17,14 +19,16 @@ export const HEARTBEAT_MS = 3_000;
 const TRIES_BEFORE_LOSS = 3;
 
 /** Heartbeats while `body` runs, hands it the cancellation, and marks the failures that no retry can mend. */
-function activity<Input, Output>(body: (input: Input, signal: AbortSignal) => Promise<Output>) {
+function activity<Input, Output>(body: (input: Input, signal: AbortSignal, tries: Tries) => Promise<Output>) {
   return async (input: Input): Promise<Output> => {
     const context = Context.current();
     const signal = sharedSignal(context.cancellationSignal);
-    const heartbeats = setInterval(() => context.heartbeat(), heartbeatInterval(context));
+    const tries = new Tries(context.info);
+    const heartbeats = setInterval(() => context.heartbeat(tries.mark), heartbeatInterval(context));
     try {
-      return await body(input, signal);
+      return await body(input, signal, tries);
     } catch (error) {
+      context.heartbeat(tries.mark);
       if (signal.aborted) return await context.cancelled;
       throw isFinal(error) ? ApplicationFailure.nonRetryable(error.message, error.name) : error;
     } finally {
@@ -38,6 +42,14 @@ const heartbeatInterval = ({ info }: Context) => Math.min(HEARTBEAT_MS, (info.he
 const isFinal = (error: unknown): error is Error => error instanceof FatalError || error instanceof UsageError;
 
 export function createActivities(store: Store, executor: Executor, config: Config) {
+  /** An activity that writes to the store, and pauses its stage while that is full. */
+  const writing = <Input extends { run: RunRef; stage?: string }, Output>(body: (input: Input) => Promise<Output>) =>
+    activity((input: Input & { patience_s: number }, signal) => {
+      const { run, stage = '', patience_s } = input;
+      const hold = (detail?: string) => executor.emit({ run, stage }, { event: 'hold', detail });
+      return despiteFullDisk(() => body(input), { ...config.outages, patience_s, signal, hold });
+    });
+
   return {
     /** `tmax run` has loaded the recipe already, to report its faults itself, and passes `run`. */
     openRun: activity(async (input: Partial<ExperimentInput>): Promise<RunOutline> => {
@@ -50,24 +62,29 @@ export function createActivities(store: Store, executor: Executor, config: Confi
       return outline(run, experiment, config, input);
     }),
 
-    prepareStage: activity((stage: StageRef) => executor.prepare(stage)),
+    prepareStage: writing((stage: StageRef) => executor.prepare(stage)),
 
-    performWork: activity((request: WorkRequest, signal) => {
-      const { attempt, retryPolicy } = Context.current().info;
-      return executor.perform(request, signal, attempt >= TRIES_BEFORE_LOSS).catch(async (error) => {
-        const willRetry = !signal.aborted && !isFinal(error) && attempt !== retryPolicy?.maximumAttempts;
-        if (willRetry) await executor.emit(request, { event: 'retry', detail: messageOf(error) });
+    /** Temporal would try it for ever. It gives up by itself, after `tries` in a row that got no further. */
+    performWork: activity(async (request: WorkRequest & { tries: number }, signal, tries) => {
+      if (tries.fruitless > request.tries)
+        throw new FatalError(`Workers died or fell silent on this work, and ${request.tries} tries got no further.`);
+      const isLastChance = tries.fruitless >= TRIES_BEFORE_LOSS;
+      const onEvent = (event: StageEvent) => tries.note(event);
+      return executor.perform(request, { signal, isLastChance, onEvent }).catch(async (error) => {
+        if (signal.aborted || isFinal(error)) throw error;
+        if (tries.fruitless >= request.tries) throw new FatalError(messageOf(error));
+        await executor.emit(request, { event: 'retry', detail: messageOf(error) });
         throw error;
       });
     }),
 
-    finishStage: activity((stage: StageRef) => executor.finish(stage)),
+    finishStage: writing((stage: StageRef) => executor.finish(stage)),
 
     report: activity(({ event, ...where }: { run: RunRef; stage: string; event: StageEvent }) =>
       executor.emit(where, event),
     ),
 
-    recordControl: activity(({ run, control }: { run: RunRef; control: Control }) => executor.control(run, control)),
+    recordControl: writing(({ run, control }: { run: RunRef; control: Control }) => executor.control(run, control)),
 
     /** Runs until its workflow closes. */
     async progress(run: RunRef): Promise<void> {
@@ -80,7 +97,7 @@ export function createActivities(store: Store, executor: Executor, config: Confi
       }
     },
 
-    closeRun: activity(async ({ run, ends }: { run: RunRef; ends: Record<string, StageEnd> }) => {
+    closeRun: writing(async ({ run, ends }: { run: RunRef; ends: Record<string, StageEnd> }) => {
       const result = await runResult(store, await readExperiment(store, run), ends);
       await store.commitJson(`${run.folder}/result.json`, result);
       return result;

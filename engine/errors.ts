@@ -13,6 +13,11 @@ export class AccessError extends FatalError {
   override name = 'AccessError';
 }
 
+/** A stage must start nothing more. The run goes on from there under a higher budget. */
+export class BudgetSpent extends Error {
+  override name = 'BudgetSpent';
+}
+
 /** Something outside the sandbox failed. The episode is lost, never scored. */
 export class Outage extends Error {
   override name = 'Outage';
@@ -23,6 +28,13 @@ export class Outage extends Error {
     this.source = source;
   }
 }
+
+export const isFullDisk = (error: unknown): boolean =>
+  ['ENOSPC', 'EDQUOT'].includes((error as NodeJS.ErrnoException)?.code ?? '');
+
+/** Whether it is known not to be the fault of the item that met it. */
+export const isExplained = (error: unknown): boolean =>
+  isFullDisk(error) || [FatalError, UsageError, Outage, BudgetSpent].some((kind) => error instanceof kind);
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
 

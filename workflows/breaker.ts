@@ -1,5 +1,5 @@
 import type { Performed, Suspect, Tuning } from '../engine/runs/results.ts';
-import { type Backlog, itemAt, sizeOf } from './backlog.ts';
+import { type Backlog, itemAt, sizeOf, take } from './backlog.ts';
 
 export interface BreakerState {
   /** Items lost to what may be an outage, unless something that was started after them has worked. */
@@ -8,7 +8,13 @@ export interface BreakerState {
   retried: number[];
   has_worked: boolean;
   /** Set while the shard only probes. One failure proves the outage. */
-  trip?: { reason: string; since: number; failures: number };
+  trip?: {
+    reason: string;
+    since: number;
+    failures: number;
+    /** The last probe's item had been made already, so the next is the first in line, and is dropped if it has too. */
+    is_in_turn?: boolean;
+  };
 }
 
 /**
@@ -45,29 +51,29 @@ export class Breaker {
 
   /** The item stays where it is. If the probe makes it, it is skipped when its turn comes. */
   pickProbe(): number {
-    const { suspects } = this.state;
+    const { suspects, trip } = this.state;
     const size = sizeOf(this.#backlog);
-    const place = Math.floor(Math.random() * (size || suspects.length));
+    const place = trip?.is_in_turn ? 0 : Math.floor(Math.random() * (size || suspects.length));
     return size > 0 ? itemAt(this.#backlog, place) : (suspects[place] as Suspect).position;
   }
 
-  afterProbe({ performed, made, suspects, blocked }: Performed): void {
+  afterProbe(position: number, { performed, made, suspects, blocked }: Performed): void {
     const { state } = this;
     const { failures = 0, reason = '' } = state.trip ?? {};
     if (performed === 0 || suspects.length > 0) {
       this.#fail(blocked ?? suspects[0]?.reason ?? reason, failures + 1);
       // Work that is one activity may have run for days before this failure, which is then a new outage.
       if (made > 0) Object.assign(state, { has_worked: true, trip: { ...state.trip, since: Date.now(), failures: 1 } });
-      return;
-    }
-    this.#clear(state.suspects, failures > 0);
-    state.trip = undefined;
+    } else if (made > 0) {
+      this.#clear(state.suspects, failures > 0);
+      state.trip = undefined;
+    } else this.#passOver(position);
   }
 
   /** Seconds until the next probe, or undefined when it is time to give up. */
   nextWait(): number | undefined {
     const { trip, has_worked } = this.state;
-    if (!trip?.failures) return 0;
+    if (!trip?.failures || trip.is_in_turn) return 0;
     const { outages, patience } = this.#tuning;
     const at_end_s = sizeOf(this.#backlog) > 0 ? Number.POSITIVE_INFINITY : outages.wait_at_end_s;
     const patience_s = Math.min(has_worked ? patience.outage_s : patience.at_start_s, at_end_s);
@@ -88,6 +94,15 @@ export class Breaker {
     }
     state.suspects = state.suspects.filter((suspect) => !cleared.has(suspect));
     Object.assign(state, { retried: [...retried], has_worked: true });
+  }
+
+  /** An earlier probe or another run has made the item, which says nothing of the services. */
+  #passOver(made: number): void {
+    const { state } = this;
+    if (sizeOf(this.#backlog) > 0 && itemAt(this.#backlog, 0) === made) take(this.#backlog, 1);
+    state.suspects = state.suspects.filter(({ position }) => position !== made);
+    const hasItems = sizeOf(this.#backlog) + state.suspects.length > 0;
+    state.trip = state.trip && hasItems ? { ...state.trip, is_in_turn: true } : undefined;
   }
 
   #fail(reason: string, failures: number): void {

@@ -4,6 +4,8 @@ import {
   defineQuery,
   defineSignal,
   defineUpdate,
+  log,
+  rootCause,
   setCurrentDetails,
   setHandler,
 } from '@temporalio/workflow';
@@ -41,9 +43,10 @@ export async function followControl(
   initial: Control,
   record: (control: Control) => Promise<void>,
 ): Promise<never> {
-  for (let { paused, concurrency } = initial; ; await record({ paused, concurrency })) {
+  for (let { paused, concurrency } = initial; ; ) {
     setCurrentDetails(`${paused ? '**Paused**' : 'Running'}, with a concurrency of ${concurrency}.`);
     await condition(() => live.paused !== paused || live.concurrency !== concurrency);
     ({ paused, concurrency } = live);
+    await record({ paused, concurrency }).catch((error) => log.error(`A change is not recorded: ${rootCause(error)}`));
   }
 }

@@ -10,7 +10,7 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { RecipeRequest } from '../engine/recipe/load.ts';
-import type { RunOutline, RunRef, RunResult, StageEnd } from '../engine/runs/results.ts';
+import type { Control, RunOutline, RunRef, RunResult, StageEnd } from '../engine/runs/results.ts';
 import { retry, timeouts } from '../temporal.config.ts';
 import { on } from './activities.ts';
 import { withLanes } from './children.ts';
@@ -39,8 +39,14 @@ export async function experiment(input: ExperimentInput): Promise<RunResult> {
 
   const initial = { paused: false, concurrency };
   const live = Object.assign(state, { ...initial, ...state, run });
+  const patience_s = tuning.patience.outage_s;
+  const record = (control: Control) =>
+    recordControl({ run, control, patience_s }).catch((error) => {
+      const detail = `Work that is under way and \`tmax status\` have not learnt of the last change: ${rootCause(error)}`;
+      return report({ run, stage: '', event: { event: 'note', detail } });
+    });
   // Both last as long as the run, which does not depend on them.
-  followControl(live, initial, (control) => recordControl({ run, control })).catch(() => {});
+  followControl(live, initial, record).catch(() => {});
   showProgress(run, tuning).catch(() => {});
 
   const runStage = async ({ name, needs }: RunOutline['stages'][number]): Promise<StageEnd> => {
@@ -72,7 +78,7 @@ export async function experiment(input: ExperimentInput): Promise<RunResult> {
     }),
   );
 
-  const result = await CancellationScope.nonCancellable(() => closeRun({ run, ends }));
+  const result = await CancellationScope.nonCancellable(() => closeRun({ run, ends, patience_s }));
   if (result.status === 'done') return result;
   if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('The run was cancelled.');
   const reasons = Object.entries(result.stages)

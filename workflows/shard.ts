@@ -10,7 +10,7 @@ import {
 } from '@temporalio/workflow';
 import type { Performed, StageRef, Tuning } from '../engine/runs/results.ts';
 import type { Resource } from '../temporal.config.ts';
-import { on } from './activities.ts';
+import { COUNTS_ITS_OWN_TRIES, on } from './activities.ts';
 import { type Backlog, sizeOf, take } from './backlog.ts';
 import { Breaker, type BreakerState } from './breaker.ts';
 import { all, lanesSignal } from './children.ts';
@@ -51,10 +51,10 @@ export async function shard(input: ShardInput): Promise<string | undefined> {
     if (lanes === 0 && resource === 'gpus') interruptible?.cancel();
   });
   const perform = async (positions: number[]): Promise<Performed | undefined> => {
-    const request = { ...ref, work, positions, batch_s: tuning.fan_out.batch_s };
+    const request = { ...ref, work, positions, batch_s: tuning.fan_out.batch_s, tries: tuning.retry.attempts };
     interruptible = new CancellationScope();
     const performed = await interruptible
-      .run(() => on(resource, tuning).performWork(request))
+      .run(() => on(resource, tuning, COUNTS_ITS_OWN_TRIES).performWork(request))
       .catch((error) => {
         if (!isCancellation(error) || CancellationScope.current().consideredCancelled) throw error;
         return undefined;
@@ -91,8 +91,9 @@ export async function shard(input: ShardInput): Promise<string | undefined> {
     if (wait_s > 0 && (await condition(() => lanes === 0, Math.ceil(wait_s * 1000)))) return;
     // Work that is one activity is its own probe, and runs to its end if the outage is over.
     if (resource !== 'containers') await announce();
-    const performed = await perform([breaker.pickProbe()]);
-    if (performed) breaker.afterProbe(performed);
+    const position = breaker.pickProbe();
+    const performed = await perform([position]);
+    if (performed) breaker.afterProbe(position, performed);
     if (!state.trip) await announce();
   };
 

@@ -16,7 +16,7 @@ export async function stage({ ref, lanes, tuning }: StageInput): Promise<StageEn
     lanes = told;
   });
   const { prepareStage, finishStage } = on('workflows', tuning);
-  const prepared = await prepareStage(ref);
+  const prepared = await prepareStage({ ...ref, patience_s: tuning.patience.at_start_s });
   if (!Array.isArray(prepared)) return prepared;
   await condition(() => lanes > 0);
 
@@ -34,5 +34,5 @@ export async function stage({ ref, lanes, tuning }: StageInput): Promise<StageEn
     });
   };
   const stop = (await all(prepared.flatMap(shardsOf))).find(Boolean);
-  return stop ? { status: 'cancelled', error: stop } : finishStage(ref);
+  return stop ? { status: 'cancelled', error: stop } : finishStage({ ...ref, patience_s: tuning.patience.outage_s });
 }

@@ -53,7 +53,8 @@ export async function runEpisode(
       // An attempt keeps the deaths that an agent may have caused, so this one came before any agent acted.
       const outage = error instanceof SandboxDied ? new Outage('sandbox', error.message) : error;
       if (!(outage instanceof Outage)) throw error;
-      if (tries === TRIES) return { kind: 'lost', cause: outage.source, detail: outage.message };
+      if (tries === TRIES || outage.source === 'task')
+        return { kind: 'lost', cause: outage.source, detail: outage.message };
       await sleep(500 * tries, undefined, { signal });
     }
   }

@@ -1,9 +1,8 @@
 import { hostname } from 'node:os';
 import { outages } from '../../temporal.config.ts';
 import type { Lost } from '../agent/outcome.ts';
-import { AccessError, FatalError, messageOf, Outage, UsageError } from '../errors.ts';
+import { AccessError, BudgetSpent, isFullDisk, messageOf, Outage } from '../errors.ts';
 import { PASSING_FAULT } from '../sandbox/image-memo.ts';
-import { BudgetSpent } from './budget.ts';
 import type { StageEvent } from './events.ts';
 import type { Performed } from './results.ts';
 
@@ -16,26 +15,23 @@ const brief = (reason: string) => (reason.length > MAX_REASON_CHARS ? `${reason.
 const isSuspect = ({ cause, detail }: Lost) =>
   cause === 'model' || cause === 'sandbox' || (cause === 'image' && PASSING_FAULT.test(detail));
 
-const isFullDisk = (error: unknown) => ['ENOSPC', 'EDQUOT'].includes((error as NodeJS.ErrnoException)?.code ?? '');
-
-/** Whether it is known not to be the fault of the item that met it. */
-export const isExplained = (error: unknown): boolean =>
-  isFullDisk(error) || [FatalError, UsageError, Outage, BudgetSpent].some((kind) => error instanceof kind);
-
 /** What one activity has to tell its shard. */
 export class Batch {
   readonly report: Performed = { performed: 0, made: 0, suspects: [] };
   /** That of the item under way. */
   position = 0;
   readonly #isWhole: boolean;
+  readonly #onEvent: (event: StageEvent) => void;
   readonly #lostInARow = new Set<string>();
 
   /** The shard sees none of the items of work that is one activity, so that is watched for an outage here. */
-  constructor(isWhole: boolean) {
+  constructor(isWhole: boolean, onEvent: (event: StageEvent) => void) {
+    this.#onEvent = onEvent;
     this.#isWhole = isWhole;
   }
 
   noteEvent(event: StageEvent): void {
+    this.#onEvent(event);
     if (event.event !== 'item' && !(event.event === 'step' && Object.keys(event.metrics).length > 0)) return;
     this.report.made++;
     this.#lostInARow.clear();

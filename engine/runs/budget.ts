@@ -1,14 +1,10 @@
+import { BudgetSpent } from '../errors.ts';
 import { Ledger } from '../generation/ledger.ts';
 import type { Experiment } from '../recipe/load.ts';
 import type { Store } from '../store/store.ts';
 
 /** What the runs of one name have paid for replies, on all workers, whether or not their episodes were kept. */
 export const spending = (store: Store, name: string): Ledger => new Ledger(store.path('runs', name, 'spending'));
-
-/** A stage must start nothing more. The run goes on from there under a higher budget. */
-export class BudgetSpent extends Error {
-  override name = 'BudgetSpent';
-}
 
 /** Stages that cost nothing go on. */
 export async function checkBudget({ budget_usd, stages }: Experiment, stage: string, ledger: Ledger): Promise<void> {

@@ -1,7 +1,9 @@
+import { appendFileSync, closeSync, openSync } from 'node:fs';
 import { open, readdir } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { basename, join } from 'node:path';
-import { destination, type Logger, pino } from 'pino';
+import { type Logger, pino } from 'pino';
+import { isFullDisk } from '../errors.ts';
 import type { Control, Status } from './results.ts';
 
 export type StageEvent =
@@ -28,14 +30,20 @@ export function logEvent(logger: Logger, stage: string, event: StageEvent): void
 
 /** A worker's log of one run. Each worker has a file of its own, because appends from two hosts do not interleave safely. */
 export class EventLog {
-  readonly #file;
   readonly #logger;
+  #file?: number;
 
   constructor(folder: string, run: string) {
-    this.#file = destination({ dest: join(folder, `${hostname()}-${process.pid}${SUFFIX}`), sync: true, append: true });
-    // A full disk must not hide the error that it causes elsewhere, and no result depends on the log.
-    this.#file.on('error', () => {});
-    this.#logger = pino({ base: { run } }, this.#file);
+    const write = (line: string) => {
+      try {
+        this.#file ??= openSync(join(folder, `${hostname()}-${process.pid}${SUFFIX}`), 'a');
+        appendFileSync(this.#file, line);
+      } catch (error) {
+        // A full disk must not hide the error that it causes elsewhere, and no result depends on the log.
+        if (!isFullDisk(error)) throw error;
+      }
+    };
+    this.#logger = pino({ base: { run } }, { write });
   }
 
   write(stage: string, event: StageEvent): void {
@@ -43,7 +51,8 @@ export class EventLog {
   }
 
   [Symbol.dispose](): void {
-    this.#file.end();
+    if (this.#file !== undefined) closeSync(this.#file);
+    this.#file = undefined;
   }
 }
 

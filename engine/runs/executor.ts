@@ -5,7 +5,7 @@ import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import type { Price } from '../../schemas/models.ts';
 import type { Lost } from '../agent/outcome.ts';
-import { ignoring, messageOf } from '../errors.ts';
+import { ignoring, isExplained, messageOf } from '../errors.ts';
 import type { Ledger } from '../generation/ledger.ts';
 import type { HostHealth } from '../hosts/health.ts';
 import { replaceFile } from '../hosts/lookups.ts';
@@ -17,7 +17,7 @@ import { backends } from '../sandbox/backends.ts';
 import type { SandboxOpener } from '../sandbox/supported.ts';
 import type { Work, WorkContext } from '../stages/stage.ts';
 import { type Ref, type Store, writeJson } from '../store/store.ts';
-import { Batch, isExplained } from './batch.ts';
+import { Batch } from './batch.ts';
 import { checkBudget, spending } from './budget.ts';
 import { EventLog, type StageEvent } from './events.ts';
 import type { Control, PendingWork, Performed, RunRef, StageEnd, StageProduct, StageRef } from './results.ts';
@@ -32,6 +32,14 @@ export interface WorkRequest extends StageRef {
   positions: number[];
   /** No further item is started after this long. */
   batch_s: number;
+}
+
+/** One try at a request. */
+export interface Try {
+  signal: AbortSignal;
+  /** An error that nothing explains then loses its item, and the rest go on. */
+  isLastChance: boolean;
+  onEvent(event: StageEvent): void;
 }
 
 /** Remembers what `make` resolves to, but not a failure. */
@@ -109,15 +117,15 @@ export class Executor {
     });
   }
 
-  /** Makes pending items. On `isLastChance`, an error that nothing explains loses its item, and the rest go on. */
-  async perform(request: WorkRequest, signal: AbortSignal, isLastChance: boolean): Promise<Performed> {
+  /** Makes pending items. */
+  async perform(request: WorkRequest, { signal, isLastChance, onEvent }: Try): Promise<Performed> {
     const started = performance.now();
     const run = await this.#run(request.run);
     const job = await this.#job(request);
     const work = job.work()[request.work] as Work;
     const pending = (await this.#pending(request))[request.work] ?? [];
     const isWhole = work.resource !== 'containers';
-    const batch = new Batch(isWhole);
+    const batch = new Batch(isWhole, onEvent);
     const health = work.resource === 'workflows' ? undefined : this.#surroundings.health;
     using log = this.#log(request, run.experiment);
     const context = this.#context(request, run, signal, batch, log);

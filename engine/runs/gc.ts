@@ -14,13 +14,13 @@ interface Kind {
   depth: number;
   /** The file in an item that names other items; empty if the item is that file. */
   names?: string;
-  /** The kind that names these once it is made. While a kept run is making one, there is no telling whose they are. */
+  /** The kind that these are made for. While a kept run is making one, there is no telling whose they are. */
   made_for?: string;
 }
 
 /**
  * What can be freed, each kind before those that it names, so that a collection which is cut short breaks nothing.
- * Anything else stays: it was paid for, as replies and labels are, or no result names it, as with SFT rows.
+ * Anything else stays, as it was paid for: replies and labels.
  */
 const KINDS: Record<string, Kind> = {
   stages: { depth: 1, names: 'manifest.json' },
@@ -29,6 +29,8 @@ const KINDS: Record<string, Kind> = {
   weights: { depth: 1, names: 'training.json' },
   training: { depth: 1, made_for: 'weights' },
   'open-instruct': { depth: 1 },
+  demonstrations: { depth: 2, made_for: 'weights' },
+  embeddings: { depth: 2 },
   episodes: { depth: 2 },
   tasks: { depth: 2 },
   packs: { depth: 1, made_for: 'datasets' },

@@ -1,7 +1,7 @@
 import type Docker from 'dockerode';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { allFinished } from '../async.ts';
-import { FatalError, messageOf, Outage } from '../errors.ts';
+import { messageOf, Outage } from '../errors.ts';
 import { connectDocker, connectPodman } from '../hosts/docker-engine.ts';
 import type { Store } from '../store/store.ts';
 import { type Compose, MAIN, resolveCompose } from '../tasks/compose.ts';
@@ -20,7 +20,8 @@ const storageLimit = (task: Task, settings: SandboxSettings) => task.environment
 
 function refuseNetwork(task: NamedDefinition, settings: SandboxSettings): void {
   if (!hasNetwork(task, settings)) return;
-  throw new FatalError(
+  throw new Outage(
+    'task',
     `The task ${task.name} asks for the internet, and this Docker engine has no "bridge" network. ` +
       'Use an engine that has one, or set sandbox.network to none.',
   );
@@ -77,7 +78,7 @@ export class DockerBackend implements Backend {
     try {
       project = resolveCompose({ ...task.environment, compose }, allowedVariables(settings));
     } catch (error) {
-      throw new FatalError(`The task ${task.name} cannot run: ${messageOf(error)}`);
+      throw new Outage('task', `The task ${task.name} cannot run: ${messageOf(error)}`);
     }
     const containers = await allFinished(
       project.services.map(async ({ name, source }): Promise<[string, ContainerSpec]> => {

@@ -2,6 +2,7 @@ import type Docker from 'dockerode';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { getJson } from './docker-host.ts';
 import { forgetUse, lastUse, NOTED_EVERY_MS } from './image-use.ts';
+import { credentialsFor } from './registry.ts';
 
 /** Past the minute by which a mark can lag, and the one for which a worker takes an image to be still there. */
 const IDLE_MS = 3 * NOTED_EVERY_MS;
@@ -48,7 +49,9 @@ async function isReplaceable(docker: Docker, image: Docker.ImageInfo): Promise<b
   const tags = tagsOf(image);
   if (tags.some((tag) => BUILT_HERE.test(tag))) return tags.every((tag) => BUILT_HERE.test(tag));
   const [digest] = image.RepoDigests ?? [];
-  return digest !== undefined && succeeds(docker.getImage(digest).distribution());
+  if (digest === undefined) return false;
+  const authconfig = await credentialsFor(digest).catch(() => undefined);
+  return succeeds(docker.getImage(digest).distribution({ authconfig }));
 }
 
 const succeeds = (request: Promise<unknown>) =>

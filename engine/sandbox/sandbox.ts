@@ -51,7 +51,7 @@ export type NamedDefinition = TaskDefinition & Pick<Task, 'name'>;
 export const hasNetwork = ({ environment }: TaskDefinition, settings: SandboxSettings): boolean =>
   environment.network && settings.network === 'task';
 
-/** One worker's way to make sandboxes. It rejects with a `FatalError` for a task that it can never run. */
+/** One worker's way to make sandboxes. It rejects with an `Outage` of the `task` for one that it can never run. */
 export interface Backend {
   /** Throws that error for all that shows without the task's image. Absent if it would never throw. */
   readonly check?: (task: NamedDefinition, settings: SandboxSettings) => void;

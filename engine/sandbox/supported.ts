@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
-import { FatalError } from '../errors.ts';
+import { FatalError, Outage } from '../errors.ts';
 import type { Store } from '../store/store.ts';
 import { defineTask } from '../tasks/define.ts';
 import { taskReader } from '../tasks/library.ts';
@@ -22,7 +22,7 @@ export function withCheck(
   const checks = new WeakMap<TaskRef[], Promise<void>>();
   const check: SandboxOpener['check'] = async (store, tasks) => {
     if (tasks.length === 0) return;
-    const checking = checks.get(tasks) ?? backend().then((found) => requireSupported(found, settings, store, tasks));
+    const checking = checks.get(tasks) ?? backend().then((found) => requireAny(found, settings, store, tasks));
     checks.set(tasks, checking);
     // The engine may only be down for now.
     checking.catch(() => checks.delete(tasks));
@@ -31,8 +31,8 @@ export function withCheck(
   return Object.assign(open, { check });
 }
 
-/** Refuses at once, and all together, the tasks that the backend would refuse one by one as their turns came. */
-async function requireSupported({ check }: Backend, settings: SandboxSettings, store: Store, tasks: TaskRef[]) {
+/** A task that the backend refuses is lost when its turn comes. If it would refuse them all, the stage fails now. */
+async function requireAny({ check }: Backend, settings: SandboxSettings, store: Store, tasks: TaskRef[]) {
   if (!check) return;
   const read = await taskReader(store);
   const refusals: string[] = [];
@@ -43,12 +43,12 @@ async function requireSupported({ check }: Backend, settings: SandboxSettings, s
     const environments = [task.environment, ...task.steps.flatMap(({ verifier }) => verifier.environment ?? [])];
     try {
       for (const environment of environments) check({ ...task, name, environment }, settings);
+      return;
     } catch (error) {
-      if (!(error instanceof FatalError)) throw error;
+      if (!(error instanceof Outage)) throw error;
       refusals.push(error.message);
     }
   }
-  if (refusals.length === 0) return;
   const rest = refusals.length > MAX_NAMED ? [`${refusals.length - MAX_NAMED} more tasks cannot run either.`] : [];
   throw new FatalError([...refusals.slice(0, MAX_NAMED), ...rest].join('\n'));
 }

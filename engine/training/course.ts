@@ -1,9 +1,8 @@
 import { join } from 'node:path';
 import { contextTokens } from '../agent/solver.ts';
-import { FatalError, messageOf } from '../errors.ts';
+import { FatalError, isExplained, messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { locateWeights } from '../models/source.ts';
-import { isExplained } from '../runs/batch.ts';
 import { ModelServers } from '../serving/model-servers.ts';
 import type { WeightsOptions } from '../serving/processes.ts';
 import type { StageContext, WorkContext } from '../stages/stage.ts';

@@ -65,14 +65,22 @@ test('a build that fails is lost with its reason, and a bad key fails the run', 
   expect([exitCode, stdout]).toEqual([1, expect.stringContaining('Daytona refuses DAYTONA_API_KEY')]);
 });
 
-test('every task that it cannot run is named before any sandbox starts', async () => {
+test('a task that it cannot run is lost with its reason, and a stage with no other task fails at once', async () => {
   const before = server.created.length;
   const sealed = task('y', { toml: '[metadata]\nsealed_verifier = true\n[agent]\nuser = "agent"' });
   const composed = task('z', { files: { 'environment/docker-compose.yaml': 'services: { main: {} }' } });
-  const folder = await solvedBy('nop', { ...task('a'), ...task('b'), ...sealed, ...composed });
+  const folder = await solvedBy('nop', { ...sealed, ...composed });
   const { exitCode, stdout } = await folder.tmax('run', 'recipe.yaml');
   expect(stdout).toMatch(/task y needs a verifier.*task z uses Compose/s);
   expect([exitCode, server.created.length]).toEqual([1, before]);
+
+  await folder.write(task('a'));
+  const { solved } = (await folder.run()).stages;
+  expect((await folder.episodes(solved)).map(({ outcome }) => outcome)).toMatchObject([
+    { kind: 'graded' },
+    { kind: 'lost', cause: 'task', detail: expect.stringContaining('task y needs a verifier') },
+    { kind: 'lost', cause: 'task', detail: expect.stringContaining('task z uses Compose') },
+  ]);
 });
 
 test('input of any size arrives whole, through a rate limit', async () => {

@@ -57,6 +57,11 @@ test('a real model finds paraphrases that word runs miss, reads past its window,
   ]);
   const replanned = await folder.plan('--set', 'stages.clean.near_duplicates.threshold=0.5');
   expect(replanned.clean).toMatchObject({ action: 'run', total: 6, pending: 0 });
+
+  const freed = async (...args) =>
+    JSON.parse((await folder.tmax('gc', '--min-age', '0', '--json', ...args)).stdout).freed;
+  expect(await freed()).toEqual({});
+  expect((await freed('--forget', 'embeddings')).embeddings.items).toBe(6);
 });
 
 test('a match counts if it is close, or stands out from the rest of the benchmark', async () => {

@@ -117,9 +117,13 @@ test('a killed and an unbroken SFT run give the same weights', async () => {
   for (const { pid } of children) await eventually(() => isRunning(pid)).toBe(false);
   const before = (await steps()).length;
   expect(before).toBeLessThan(140);
+  // The copy of the rows is needed until the training has ended.
+  const freed = async () => JSON.parse((await broken.tmax('gc', '--min-age', '0', '--json')).stdout).freed;
+  expect(await freed()).toEqual({});
 
   const weightsOf = async (folder) => digestFile(join((await folder.run()).stages.warm.dir, 'model.safetensors'));
   const resumed = await weightsOf(broken);
+  expect((await freed()).demonstrations.items).toBe(1);
   expect((await steps())[before]).toBeGreaterThan(14);
   expect(resumed).toBe(await weightsOf(unbroken));
   expect(resumed).not.toBe(await digestFile(join(tinyModel().model, 'model.safetensors')));

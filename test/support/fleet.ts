@@ -1,3 +1,5 @@
+import { mkdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
 import { execa } from 'execa';
 import { onTestFinished } from 'vitest';
 import { startLocalServer } from '../../cli/temporal-server.ts';
@@ -69,4 +71,18 @@ export function turnstile(script) {
     },
   };
   return self;
+}
+
+/** Mounts a disk of that many megabytes at `path`. It needs root. */
+export async function smallDisk(path, size_mb) {
+  await mkdir(path);
+  await execa('mount', ['-t', 'tmpfs', '-o', `size=${size_mb}m`, 'none', path]);
+  return { [Symbol.asyncDispose]: () => execa('umount', ['--lazy', path]) };
+}
+
+/** Fills a small disk, and returns what frees it again. */
+export async function fillDisk(path) {
+  const filler = join(path, 'filler');
+  await execa('dd', ['if=/dev/zero', `of=${filler}`, 'bs=1M', 'count=256'], { reject: false });
+  return () => rm(filler);
 }

@@ -23,10 +23,15 @@ export async function registry(tarball) {
   const manifest = { schemaVersion: 2, mediaType, config: describe(`${OCI}.config.v1+json`, config), layers: [layer] };
   const auth = btoa('user:password');
   const manifestsServed = [];
+  const limit = { isReached: false };
 
   const server = createServer(({ url, headers }, response) => {
     if (headers.authorization !== `Basic ${auth}`)
       return response.writeHead(401, { 'www-authenticate': 'Basic realm="test"' }).end();
+    if (limit.isReached && url.includes('/manifests/')) {
+      const errors = [{ code: 'TOOMANYREQUESTS', message: 'You have reached your pull rate limit.' }];
+      return response.writeHead(429, { 'content-type': 'application/json' }).end(JSON.stringify({ errors }));
+    }
     if (url.endsWith(digest)) return createReadStream(tarball).pipe(response);
     if (!url.includes('/manifests/')) return response.end(config);
     manifestsServed.push(url);
@@ -34,5 +39,5 @@ export async function registry(tarball) {
   });
   await once(server.listen(0, '127.0.0.1').unref(), 'listening');
   const host = `127.0.0.1:${server.address().port}`;
-  return { host, manifestsServed, dockerConfig: JSON.stringify({ auths: { [host]: { auth } } }) };
+  return { host, manifestsServed, limit, dockerConfig: JSON.stringify({ auths: { [host]: { auth } } }) };
 }

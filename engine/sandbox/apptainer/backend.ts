@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { access, constants } from 'node:fs/promises';
-import { FatalError } from '../../errors.ts';
+import { Outage } from '../../errors.ts';
 import { run } from '../../hosts/commands.ts';
 import { exists, type Store } from '../../store/store.ts';
 import { isRootUser } from '../accounts.ts';
@@ -30,9 +30,10 @@ export async function connectApptainerBackend(store: Store): Promise<Backend> {
   const check: Backend['check'] = (task, settings) => {
     const { name, environment, steps } = task;
     if (environment.compose)
-      throw new FatalError(`The task ${name} uses Compose, which Apptainer cannot run. Use docker or podman.`);
+      throw new Outage('task', `The task ${name} uses Compose, which Apptainer cannot run. Use docker or podman.`);
     if (hasNetwork(task, settings) && !hasTunnel) {
-      throw new FatalError(
+      throw new Outage(
+        'task',
         `The task ${name} asks for the internet, and a private network needs ${TUNNEL}, which you cannot open. ` +
           'Ask an administrator, or set sandbox.network to none.',
       );

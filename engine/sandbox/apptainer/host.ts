@@ -1,7 +1,7 @@
 import { lstat, mkdir, symlink, writeFile } from 'node:fs/promises';
 import { hostname, tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { FatalError, ignoring, messageOf } from '../../errors.ts';
+import { FatalError, ignoring, messageOf, Outage } from '../../errors.ts';
 import { isRoot, mustRun, onPath, run } from '../../hosts/commands.ts';
 
 const FROM_CONDA = ['apptainer', 'buildah', 'runc', 'slirp4netns'];
@@ -62,8 +62,9 @@ async function privateFolder(): Promise<string> {
   return folder;
 }
 
-export const needsUsers = (what: string): FatalError =>
-  new FatalError(
+export const needsUsers = (what: string): Outage =>
+  new Outage(
+    'task',
     `${what}, and on Apptainer any user but root needs subordinate ids. ` +
       'Ask an administrator for ranges in /etc/subuid and /etc/subgid, and for newuidmap.',
   );

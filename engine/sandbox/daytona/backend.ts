@@ -1,5 +1,5 @@
 import type { SandboxSettings } from '../../../schemas/sandbox.ts';
-import { FatalError } from '../../errors.ts';
+import { FatalError, Outage } from '../../errors.ts';
 import type { Store } from '../../store/store.ts';
 import { ImageMemo } from '../image-memo.ts';
 import { type Backend, hasNetwork, type NamedDefinition } from '../sandbox.ts';
@@ -44,7 +44,7 @@ export async function connectDaytonaBackend(store: Store): Promise<Backend> {
 
 function check({ name, environment, steps }: NamedDefinition, settings: SandboxSettings): void {
   const refuse = (feature: string) =>
-    new FatalError(`The task ${name} ${feature}, which Daytona cannot provide. Use another backend.`);
+    new Outage('task', `The task ${name} ${feature}, which Daytona cannot provide. Use another backend.`);
   if (environment.compose) throw refuse('uses Compose');
   // Daytona's daemon in the sandbox runs commands as root, and the agent's user can connect to it.
   if (steps.some(({ verifier }) => verifier.sealed && !verifier.environment))

@@ -82,7 +82,8 @@ export class DaytonaSandbox implements Sandbox {
 
   async #furnish({ task, workdir }: SandboxSpec): Promise<void> {
     const { exitCode, result } = await this.#execute(FURNISH, { WORKDIR: workdir ?? '' });
-    if (exitCode === NO_TOOL) throw new FatalError(`On Daytona, the image of the task ${task} needs ${result.trim()}.`);
+    if (exitCode === NO_TOOL)
+      throw new Outage('task', `On Daytona, the image of the task ${task} needs ${result.trim()}.`);
     if (exitCode !== 0) throw new Outage('sandbox', `The sandbox cannot be set up: ${result.slice(-500)}`);
     const [user = '', folder = '/'] = result.split('\n');
     this.defaultUser = isRootUser(user) ? '' : user;

@@ -1,7 +1,6 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Daytona, Image, Resources } from '@daytona/sdk';
-import { FatalError } from '../../errors.ts';
 import { keyOf } from '../../hash.ts';
 import { baseImageName } from '../../hosts/base-image.ts';
 import { packagePath } from '../../paths.ts';
@@ -55,7 +54,7 @@ async function describeImage({ Image }: Sdk, { name, folder, environment }: Task
     return image;
   };
   const fromName = async (image: string) => {
-    if (/\s/.test(image)) throw new FatalError(`The task ${name} has white space in its image's name.`);
+    if (/\s/.test(image)) throw new Error(`The task ${name} has white space in its image's name.`);
     return image === (await baseImageName()) ? fromFolder(packagePath('recipes', 'images', 'base')) : Image.base(image);
   };
   const { image: source } = environment;
