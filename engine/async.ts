@@ -1,4 +1,4 @@
-import { setMaxListeners } from 'node:events';
+import { addAbortListener, setMaxListeners } from 'node:events';
 import { range } from './collections.ts';
 
 /** Like `Promise.all`, but nothing is still running when it rejects. */
@@ -42,4 +42,11 @@ export function sharedSignal(...signals: AbortSignal[]): AbortSignal {
   // Not 0, which means no limit too, but makes fetch throw on Node 20.
   setMaxListeners(Number.POSITIVE_INFINITY, signal);
   return signal;
+}
+
+/** For a race: it rejects when the signal aborts, and may be left unheeded. */
+export function abortOf(signal: AbortSignal): Promise<never> {
+  const abort = new Promise<never>((_, reject) => addAbortListener(signal, () => reject(signal.reason)));
+  abort.catch(() => {});
+  return abort;
 }

@@ -1,8 +1,8 @@
 import type { Price } from '../../schemas/models.ts';
 import { sum } from '../collections.ts';
 import { costOf } from '../models/cost.ts';
-import type { StepName, WritingRecord } from './attempt.ts';
 import { FLAWS } from './gates.ts';
+import type { StepName, WritingRecord } from './writing.ts';
 
 /** How many attempts got through each step, why the rest did not, and what it cost, failures included. */
 export function funnel(

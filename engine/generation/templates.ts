@@ -33,15 +33,10 @@ export async function readTemplates(path: string): Promise<ResolvedFamily[]> {
 }
 
 export function selectFamilies(families: ResolvedFamily[], names: string[]): ResolvedFamily[] {
+  const known = families.map(({ name }) => name);
   return names.map((name) => {
     const family = families.find((candidate) => candidate.name === name);
-    if (!family)
-      throw new UsageError(
-        `"${name}" is not a family; ${suggest(
-          name,
-          families.map((known) => known.name),
-        )}`,
-      );
+    if (!family) throw new UsageError(`"${name}" is not a family; ${suggest(name, known)}`);
     return family;
   });
 }

@@ -6,25 +6,23 @@ import { checkCounted, costOf } from '../models/cost.ts';
 import type { Message } from '../models/model.ts';
 import { knownByName } from '../models/source.ts';
 import { type Job, type StageContext, sandboxIdentity, type WorkContext } from '../stages/stage.ts';
+import { Ledger } from '../store/ledger.ts';
 import { itemRef, type Ref } from '../store/store.ts';
 import { saveTask } from '../tasks/library.ts';
-import { attemptTask, type Memory, type StoredReply, stepsOf, type WritingRecord } from './attempt.ts';
 import { type Commission, type Draft, toTaskFiles } from './draft.ts';
 import { type WrittenTask, withFeedback } from './feedback.ts';
 import { funnel } from './funnel.ts';
 import { FLAWS } from './gates.ts';
 import { Inspector } from './inspector.ts';
-import { Ledger } from './ledger.ts';
 import { sampler } from './sampler.ts';
-import { gatherSlots, slotName, slotWork } from './slots.ts';
+import { gatherSlots, type Slot, slotName, slotWork } from './slots.ts';
 import { commissionFor, type Writer } from './writer.ts';
+import { type Memory, type StoredReply, stepsOf, type WritingRecord, writeTask } from './writing.ts';
 
 /** Raise it when the same replies would give a different task or finding. */
 const VERSION = 1;
 
-interface Slot {
-  ref: Ref;
-  name: string;
+interface WrittenSlot extends Slot {
   index: number;
   commission: Commission;
 }
@@ -58,7 +56,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
   const slots = once(() => {
     const draw = sampler(mix);
     const shared = keyOf({ VERSION, author, method, scaffold: writer.scaffold, sandbox });
-    return range(count).map((index): Slot => {
+    return range(count).map((index): WrittenSlot => {
       const commission = commissionFor(draw(seed, index), writer);
       const { domain } = commission.axes;
       const ref = jsonRef('generated', shared, index, { ...commission, scaffold: undefined });
@@ -93,7 +91,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
 
   /** Without `work`, it only replays what the store holds. `attempts` grows as it goes. */
   async function write(
-    { index, commission }: Slot,
+    { index, commission }: WrittenSlot,
     attempts: WritingRecord[],
     work?: WorkContext,
   ): Promise<Draft | undefined> {
@@ -120,13 +118,13 @@ export function writerJob(writer: Writer, context: StageContext): Job {
       };
       const attempt: WritingRecord = { replies: [], passed: [], gates: {} };
       attempts.push(attempt);
-      const draft = await attemptTask(commission, method, memory, attempt);
+      const draft = await writeTask(commission, method, memory, attempt);
       if (draft) return draft;
     }
     return undefined;
   }
 
-  async function fill(slot: Slot, work: WorkContext): Promise<Filled> {
+  async function fill(slot: WrittenSlot, work: WorkContext): Promise<Filled> {
     const attempts: WritingRecord[] = [];
     const draft = await write(slot, attempts, work);
     if (draft) return { digest: await saveTask(store, toTaskFiles(draft, slot.commission)), attempts };
@@ -134,7 +132,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
     throw new Outage('task', `No sound task within max_attempts (${max_attempts}). In the last, ${reason}.`);
   }
 
-  async function replay(slot: Slot): Promise<WritingRecord[]> {
+  async function replay(slot: WrittenSlot): Promise<WritingRecord[]> {
     const attempts: WritingRecord[] = [];
     await write(slot, attempts).catch((error) => error instanceof NotStored || Promise.reject(error));
     return attempts.filter(({ replies }) => replies.length > 0);
@@ -145,7 +143,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
     reuseCaveat: knownByName(model),
     work: () => [slotWork(slots(), store, fill)],
     async finish(lost) {
-      const { filled, missing, result } = await gatherSlots<Slot, Filled>(slots(), store, lost);
+      const { filled, missing, result } = await gatherSlots<WrittenSlot, Filled>(slots(), store, lost);
       const unfinished = await mapLimit(missing, FILES_AT_ONCE, replay);
       const attempts = [...filled.map((slot) => slot.attempts), ...unfinished].flat();
       const steps = stepsOf(method).map((step) => step.name);

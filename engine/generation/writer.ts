@@ -8,12 +8,12 @@ import { packagePath } from '../paths.ts';
 import type { Scope } from '../recipe/scope.ts';
 import { validated } from '../recipe/validate.ts';
 import { findYaml, readYaml } from '../recipe/yaml-file.ts';
-import { type Method, promptFor, repairPrompt, STEPS } from './attempt.ts';
 import { type Commission, EMPTY_DRAFT, readScaffold, type Scaffold } from './draft.ts';
 import type { Feedback } from './feedback.ts';
 import { type Image, readImage, rebased, withPackages } from './images.ts';
 import { resolveTaxonomy, type Taxonomy } from './mix.ts';
 import { type Axes, sampler } from './sampler.ts';
+import { promptFor, repairPrompt, STEPS, type WritingMethod } from './writing.ts';
 
 /** A `generate` stage that has a model. */
 export interface Writer {
@@ -21,7 +21,7 @@ export interface Writer {
   count: number;
   taxonomy: Taxonomy;
   feedback?: Feedback;
-  method: Method;
+  method: WritingMethod;
   /** For every task if `image` is set, and otherwise for those with no domain. */
   image: Image;
   base_image?: string;

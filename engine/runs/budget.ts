@@ -1,6 +1,6 @@
 import { BudgetSpent } from '../errors.ts';
-import { Ledger } from '../generation/ledger.ts';
 import type { Experiment } from '../recipe/load.ts';
+import { Ledger } from '../store/ledger.ts';
 import type { Store } from '../store/store.ts';
 
 /** What the runs of one name have paid for replies, on all workers, whether or not their episodes were kept. */

@@ -68,5 +68,10 @@ export function buildNeeds(text: string, args: Env = {}): BuildNeeds {
   };
 }
 
+export function checkNetwork({ host_network }: BuildNeeds, dockerfile: string, build_network: string): void {
+  if (host_network && build_network !== 'host')
+    throw new Error(`${dockerfile} has RUN --network=host, and sandbox.build_network is not host`);
+}
+
 const withoutComments = (instruction: ModifiableInstruction) =>
   instruction.getTextContent().replace(/^[ \t]*#.*\n/gm, '');

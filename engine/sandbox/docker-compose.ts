@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import type Docker from 'dockerode';
-import { allFinished, sharedSignal, TIMED_OUT, within } from '../async.ts';
+import { abortOf, allFinished, sharedSignal, TIMED_OUT, within } from '../async.ts';
 import { messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { archive } from '../tasks/archive.ts';
@@ -14,7 +14,7 @@ import type { ContainerSpec } from './docker-container.ts';
 import { answer, type DockerHost, ENGINE_TIMEOUT_S } from './docker-host.ts';
 import { type Labels, PROJECT_LABEL, removeContainer, removeProject } from './docker-leftovers.ts';
 import { DockerSandbox } from './docker-sandbox.ts';
-import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
+import { noService, type ProcessOptions, type Sandbox, type SandboxProcess } from './sandbox.ts';
 
 export interface ProjectSpec {
   project: Project;
@@ -77,7 +77,7 @@ export class ComposeSandbox implements Sandbox {
 
   #service(name: string): DockerSandbox {
     const service = this.#services.get(name);
-    if (!service) throw new SandboxDied(`The task has no service "${name}".`);
+    if (!service) throw noService(name);
     return service;
   }
 
@@ -123,7 +123,7 @@ export class ComposeSandbox implements Sandbox {
     );
     const failure = new AbortController();
     const signal = sharedSignal(failure.signal);
-    const failed = new Promise<never>((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
+    const failed = abortOf(signal);
     const progress = new Map<string, Record<Service['depends_on'][number]['condition'], () => Promise<unknown>>>();
     const waiting = new Set(project.services.map(({ name }) => name));
 
@@ -145,12 +145,8 @@ export class ComposeSandbox implements Sandbox {
       });
       return healthy.then(() => waiting.delete(name));
     });
-    if (
-      (await within(
-        timeout_s,
-        Promise.race([Promise.allSettled(all), failed]).catch(() => {}),
-      )) === TIMED_OUT
-    )
+    const settled = Promise.race([Promise.allSettled(all), failed]).catch(() => {});
+    if ((await within(timeout_s, settled)) === TIMED_OUT)
       failure.abort(new Error(`${[...waiting].join(', ')} did not become ready in ${timeout_s} s`));
     // Whatever is being created now must exist before it can be removed.
     await Promise.allSettled([...progress.values()].map(({ service_started }) => service_started()));

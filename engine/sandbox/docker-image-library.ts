@@ -7,25 +7,20 @@ import { allFinished } from '../async.ts';
 import { FatalError, ignoring, messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { baseImageName, ensureBaseImage } from '../hosts/base-image.ts';
-import { itemRef, type Store } from '../store/store.ts';
+import type { Store } from '../store/store.ts';
 import type { BuildSource, ImageSource } from '../tasks/compose-service.ts';
 import type { Task } from '../tasks/task.ts';
 import { type DockerHost, isAtLeast } from './docker-host.ts';
 import { buildImage, findImage, pullImage } from './docker-images.ts';
 import { ImageMemo, PASSING_FAULT } from './image-memo.ts';
-import { mirroredName } from './registry.ts';
+import { type Pin, pinRef } from './image-pin.ts';
+import { mirroredName, repository } from './registry.ts';
 
 type Image = Docker.ImageInspectInfo;
 
 const PULL_WAITS_S = [1, 2, 4];
 
 const HERE_DOCUMENTS_SINCE = { Docker: '23', Podman: '4.8' };
-
-/** What a prebuilt image's name resolved to when a store first used it. */
-interface Pin {
-  id: string;
-  repo_digest?: string;
-}
 
 interface Request {
   settings: SandboxSettings;
@@ -74,15 +69,14 @@ export class ImageLibrary {
     const folder = await realpath(join(task.folder, source.folder));
     const path = await realpath(join(folder, dockerfile)).catch(ignoring('ENOENT'));
     if (!path?.startsWith(folder + sep)) throw new Error(`there is no ${source.folder}/${dockerfile}`);
-    const { buildNeeds } = await import('./docker-build-needs.ts');
-    const needs = buildNeeds(await readFile(path, 'utf8'), args);
+    const { buildNeeds, checkNetwork } = await import('./docker-build-needs.ts');
     const network = request.settings.build_network;
+    const needs = buildNeeds(await readFile(path, 'utf8'), args);
+    checkNetwork(needs, dockerfile, network);
     const frontend = product === 'Docker' ? needs.frontend : undefined;
     const since = HERE_DOCUMENTS_SINCE[product];
     if (needs.here_documents && !frontend && !isAtLeast(this.#host, since))
       throw new Error(`${dockerfile} has here-documents, which need ${product} ${since} or later, not ${version}`);
-    if (needs.host_network && network !== 'host')
-      throw new Error(`${dockerfile} has RUN --network=host, and sandbox.build_network is not host`);
 
     // Pulled here, so that the builder is handed no credentials, and tasks that start from one image share its pull.
     const bases = [...needs.images, ...(frontend ? [{ name: frontend }] : [])];
@@ -92,12 +86,11 @@ export class ImageLibrary {
     return docker.getImage(tag).inspect();
   }
 
-  /** A tag can move, so a store keeps to the image that it first meant: no result mixes two. */
   async #prebuilt({ name, platform }: { name: string; platform?: string }, task: Task, request: Request) {
     const { docker } = this.#host;
     if (name === (await baseImageName())) return this.#obtain(name, undefined, request);
     const digestOf = (image: Image) => repoDigest(image, name, request.settings.registry_mirror);
-    const ref = `${itemRef('images', keyOf({ name, platform, generation: task.generation }))}.json`;
+    const ref = pinRef(name, task.generation, platform);
     if (!(await this.#store.find(ref))) {
       const image = await this.#obtain(name, platform, request);
       await this.#store.commitJson(ref, { name, id: image.Id, repo_digest: digestOf(image) });
@@ -159,7 +152,6 @@ export class ImageLibrary {
   }
 }
 
-const repository = (name: string) => name.replace(/(:[^/:@]+)?(@.*)?$/, '');
 const tagOf = (name: string) => name.slice(repository(name).length + 1) || 'latest';
 
 /** An image knows its digest in each registry that it came from or went to. A mirror's is the registry's own. */

@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { type Duplex, PassThrough, Writable } from 'node:stream';
-import { LOG_FOLDERS } from '../tasks/compose-service.ts';
 import type { Env } from '../tasks/task.ts';
 import type { DockerHost } from './docker-host.ts';
 import { isVariableName, packed, WITH_VARIABLES } from './exports.ts';
 import { type Frame, FrameReader, frameCommand } from './framing.ts';
+import { MAKE_LOG_FOLDERS } from './sandbox.ts';
 
 const LEASE_S = 900;
 const LEASE_RENEWAL_MS = 60_000;
@@ -19,8 +19,6 @@ const SCRIPT_CHECK_MS = 2000;
 
 const [SHELL_INPUT, SHELL_OUTPUT, SCRIPT_OUTPUT] = [7, 8, 9];
 const SIGNALS = 'TERM INT HUP QUIT USR1 USR2 PIPE';
-
-export const MAKE_LOG_FOLDERS = `mkdir -p ${Object.values(LOG_FOLDERS).join(' ')}; chmod 777 /logs/{agent,artifacts}`;
 
 /**
  * The container's main process. It lives while the worker keeps writing lines to it, so a container goes with a

@@ -4,14 +4,20 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type Docker from 'dockerode';
 import { TIMED_OUT, within } from '../async.ts';
 import { messageOf, Outage } from '../errors.ts';
-import { MAIN } from '../tasks/compose.ts';
 import { isRootUser } from './accounts.ts';
 import { type ContainerSpec, createContainer, envList, launcher, startsWithKeeper } from './docker-container.ts';
 import { answer, type DockerHost, ENGINE_TIMEOUT_S } from './docker-host.ts';
-import { EXIT_WAIT_S, Keeper, type KeptProcess, MAKE_LOG_FOLDERS } from './docker-keeper.ts';
+import { EXIT_WAIT_S, Keeper, type KeptProcess } from './docker-keeper.ts';
 import { removeContainer } from './docker-leftovers.ts';
 import { OutputWindow } from './output-window.ts';
-import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from './sandbox.ts';
+import {
+  MAKE_LOG_FOLDERS,
+  type ProcessOptions,
+  requireMain,
+  type Sandbox,
+  SandboxDied,
+  type SandboxProcess,
+} from './sandbox.ts';
 import { TIMEOUT_EXIT_CODE } from './script.ts';
 
 const LOG_TAIL_CHARS = 1000;
@@ -120,7 +126,7 @@ export class DockerSandbox implements Sandbox {
   }
 
   async spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess> {
-    if ((options.service ?? MAIN) !== MAIN) throw new SandboxDied(`The task has no service "${options.service}".`);
+    requireMain(options);
     const kept = await this.#startKept(argv, options);
     if (kept) return { stdin: kept.stdin, output: kept.output, exitCode: () => this.#keptExitCode(kept.status) };
     // An exec that works must not hide that the keeper's stream hangs, or a command would seem to have run too long.

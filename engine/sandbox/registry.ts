@@ -18,6 +18,9 @@ export function splitImageName(name: string): { registry: string; path: string }
   return { registry, path: registry === HUB && !path.includes('/') ? `library/${path}` : path };
 }
 
+/** An image's name, less its tag and digest. */
+export const repository = (name: string): string => name.replace(/(:[^/:@]+)?(@.*)?$/, '');
+
 /** Where a mirror keeps an image; undefined unless it is from Docker Hub. */
 export function mirroredName(name: string, mirror?: string): string | undefined {
   const { registry, path } = splitImageName(name);

@@ -1,5 +1,7 @@
 import type { Readable, Writable } from 'node:stream';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import { MAIN } from '../tasks/compose.ts';
+import { LOG_FOLDERS } from '../tasks/compose-service.ts';
 import type { Env, Task, TaskDefinition } from '../tasks/task.ts';
 import type { Concealer } from '../tasks/variables.ts';
 
@@ -45,6 +47,8 @@ export interface Sandbox {
   close(): Promise<void>;
 }
 
+export const MAKE_LOG_FOLDERS = `mkdir -p ${Object.values(LOG_FOLDERS).join(' ')} && chmod 777 /logs/{agent,artifacts}`;
+
 /** What a task's files say, with no need for its folder. */
 export type NamedDefinition = TaskDefinition & Pick<Task, 'name'>;
 
@@ -84,4 +88,11 @@ export async function withSandbox<T>(
 /** The sandbox is gone or cannot start a process, while its engine is healthy: the agent may have done it. */
 export class SandboxDied extends Error {
   override name = 'SandboxDied';
+}
+
+export const noService = (name: string): SandboxDied => new SandboxDied(`The task has no service "${name}".`);
+
+/** For a sandbox that has no sidecars. */
+export function requireMain({ service = MAIN }: ProcessOptions): void {
+  if (service !== MAIN) throw noService(service);
 }

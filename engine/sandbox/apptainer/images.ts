@@ -7,10 +7,12 @@ import { ignoring } from '../../errors.ts';
 import { keyOf } from '../../hash.ts';
 import { baseImageName } from '../../hosts/base-image.ts';
 import { packagePath } from '../../paths.ts';
-import { itemRef, type Store } from '../../store/store.ts';
+import type { Store } from '../../store/store.ts';
 import type { Task } from '../../tasks/task.ts';
 import { shellQuote } from '../../text.ts';
-import { buildNeeds } from '../docker-build-needs.ts';
+import { buildNeeds, checkNetwork } from '../docker-build-needs.ts';
+import { type Pin, pinRef } from '../image-pin.ts';
+import { repository } from '../registry.ts';
 import { bash, type Host, needsUsers } from './host.ts';
 
 const LOG_TAIL_CHARS = 2000;
@@ -35,9 +37,7 @@ unshare --pid --fork --kill-child --mount-proc bash --norc -c ${shellQuote(MAKE_
 flock --nonblock 5 && buildah "\${@:1:4}" containers --format='{{.ContainerName}}' | grep working-container |
   xargs --no-run-if-empty buildah "\${@:1:4}" rm &>/dev/null`;
 
-export interface Image {
-  id: string;
-  repo_digest?: string;
+export interface Image extends Pin {
   config: { User?: string; Env?: string[]; WorkingDir?: string; Entrypoint?: string[] };
 }
 
@@ -69,8 +69,7 @@ export class Images {
 
     const context = join(task.folder, folder);
     const needs = buildNeeds(await readFile(join(context, 'Dockerfile'), 'utf8'));
-    if (needs.host_network && settings.build_network !== 'host')
-      throw new Error('the Dockerfile has RUN --network=host, and sandbox.build_network is not host');
+    checkNetwork(needs, 'the Dockerfile', settings.build_network);
     if (needs.images.some(({ name }) => name === baseName)) await base();
     return this.#build(context, `tmax-task:${image.context}`, settings, signal);
   }
@@ -84,15 +83,14 @@ export class Images {
     return this.#make(name, [...command, `--file=${join(context, 'Dockerfile')}`, context], settings, signal);
   }
 
-  /** A tag can move, so a store keeps to the image that it first meant. */
   async #pull(
     name: string,
     generation: number | undefined,
     settings: SandboxSettings,
     signal: AbortSignal,
   ): Promise<Image> {
-    const ref = `${itemRef('images', keyOf({ name, generation }))}.json`;
-    const pin = await this.#store.find<Omit<Image, 'config'>>(ref);
+    const ref = pinRef(name, generation);
+    const pin = await this.#store.find<Pin>(ref);
     const wanted = pin?.repo_digest ?? name;
     const image =
       (pin && (await this.#find(pin.id))) ?? (await this.#make(wanted, ['pull', '--', wanted], settings, signal));
@@ -132,8 +130,8 @@ export class Images {
     const { failed, stdout } = await execa('buildah', inspect, { env, reject: false });
     if (failed) return undefined;
     const { FromImage, FromImageID, FromImageDigest, OCIv1 } = JSON.parse(stdout);
-    const repository = FromImage.replace(/(:[^:/@]+)?(@.*)?$/, '');
-    return { id: `sha256:${FromImageID}`, repo_digest: `${repository}@${FromImageDigest}`, config: OCIv1.config };
+    const repo_digest = `${repository(FromImage)}@${FromImageDigest}`;
+    return { id: `sha256:${FromImageID}`, repo_digest, config: OCIv1.config };
   }
 
   async #file(text: string): Promise<string> {

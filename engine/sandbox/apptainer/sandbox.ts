@@ -6,9 +6,16 @@ import { TIMED_OUT, within } from '../../async.ts';
 import { Outage } from '../../errors.ts';
 import type { Env } from '../../tasks/task.ts';
 import { shellQuote } from '../../text.ts';
-import { type Account, findAccount, isRootUser } from '../accounts.ts';
+import { type Account, accountsOf, isRootUser } from '../accounts.ts';
 import { packed, WITH_VARIABLES } from '../exports.ts';
-import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from '../sandbox.ts';
+import {
+  MAKE_LOG_FOLDERS,
+  type ProcessOptions,
+  requireMain,
+  type Sandbox,
+  SandboxDied,
+  type SandboxProcess,
+} from '../sandbox.ts';
 import { runScript } from '../script.ts';
 import { bash, type Host, needsUsers } from './host.ts';
 import { APT_AS_ROOT, type Image } from './images.ts';
@@ -64,7 +71,7 @@ const WITHOUT_FILES = 'for fd in /proc/self/fd/*; do fd=${fd##*/}; ((fd < 3)) ||
 /** Node gives a child sockets. /dev/stdout cannot be opened on one, and bash that reads from one runs ~/.bashrc. */
 const THROUGH_PIPES = 'exec < <(exec cat 2>/dev/null); exec > >(exec cat) 2>&1; chmod 666 /dev/stdout; exec "$@"';
 
-const FURNISH = `chmod 755 / && mkdir -p /logs/{agent,artifacts,verifier} && chmod 777 /logs/{agent,artifacts} &&
+const FURNISH = `chmod 755 / && ${MAKE_LOG_FOLDERS} &&
   rm -f /etc/hosts && printf '127.0.0.1 localhost sandbox\\n::1 localhost\\n' >/etc/hosts || exit
 echo nameserver ${SLIRP_DNS} >/etc/resolv.conf`;
 
@@ -89,7 +96,7 @@ export class ApptainerSandbox implements Sandbox {
   /** Every process that was started on the host and still runs, with the promise of its exit code. */
   readonly #children = new Map<Child, Promise<number>>();
   readonly #commands = new Set<number>();
-  readonly #accounts = new Map<string, Account>();
+  readonly #accountOf = accountsOf(this);
   readonly #timers: NodeJS.Timeout[] = [];
   #init = 0;
   #inner = 0;
@@ -170,15 +177,12 @@ export class ApptainerSandbox implements Sandbox {
     (await this.spawn([...inWorkdir, ...Entrypoint, ...keepAlive], {})).output.resume();
   }
 
-  async spawn(
-    argv: string[],
-    { user = this.defaultUser, env, service = 'main' }: ProcessOptions,
-  ): Promise<SandboxProcess> {
-    if (service !== 'main') throw new SandboxDied(`The sandbox has no service "${service}".`);
+  async spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess> {
+    requireMain(options);
+    const { user = this.defaultUser, env } = options;
     const { hasUsers } = this.#host;
     if (!hasUsers && !isRootUser(user)) throw needsUsers(`A task runs commands as "${user}"`);
-    const account = this.#accounts.get(user) ?? (await findAccount(this, user));
-    this.#accounts.set(user, account);
+    const account = await this.#accountOf(user);
     if (this.#end) throw this.#end;
 
     const command = [

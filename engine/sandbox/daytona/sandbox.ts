@@ -4,9 +4,16 @@ import type { Daytona, Sandbox as Remote } from '@daytona/sdk';
 import { FatalError, messageOf, Outage } from '../../errors.ts';
 import type { Env } from '../../tasks/task.ts';
 import { shellQuote } from '../../text.ts';
-import { type Account, findAccount, isRootUser } from '../accounts.ts';
+import { accountsOf, isRootUser } from '../accounts.ts';
 import { packed, WITH_VARIABLES } from '../exports.ts';
-import { type ProcessOptions, type Sandbox, SandboxDied, type SandboxProcess } from '../sandbox.ts';
+import {
+  MAKE_LOG_FOLDERS,
+  type ProcessOptions,
+  requireMain,
+  type Sandbox,
+  SandboxDied,
+  type SandboxProcess,
+} from '../sandbox.ts';
 import { type Execute, startProcess } from './process.ts';
 import { request, statusOf } from './service.ts';
 import { DEFAULTS_FILE } from './snapshots.ts';
@@ -20,8 +27,7 @@ const STATE_POLL_MS = 2000;
 const NO_TOOL = 99;
 
 const FURNISH = `for tool in base64 chroot dd mkfifo; do type -P $tool >/dev/null || { echo $tool; exit ${NO_TOOL}; }; done
-mkdir -p /logs/{agent,artifacts,verifier} \${WORKDIR:+"$WORKDIR"} && chmod 777 /logs/{agent,artifacts} &&
-  cat ${DEFAULTS_FILE} && rm ${DEFAULTS_FILE}`;
+${MAKE_LOG_FOLDERS} && mkdir -p "\${WORKDIR:-/}" && cat ${DEFAULTS_FILE} && rm ${DEFAULTS_FILE}`;
 
 export interface SandboxSpec {
   task: string;
@@ -38,7 +44,7 @@ export class DaytonaSandbox implements Sandbox {
   defaultUser = '';
   readonly #remote: Remote;
   readonly #env: Env;
-  readonly #accounts = new Map<string, Account>();
+  readonly #accountOf = accountsOf(this);
   readonly #renewal: NodeJS.Timeout;
   #heardAt = Date.now();
   #closing?: Promise<void>;
@@ -90,14 +96,10 @@ export class DaytonaSandbox implements Sandbox {
     this.workdir = workdir ?? folder;
   }
 
-  async spawn(
-    argv: string[],
-    { user = this.defaultUser, env, service = 'main' }: ProcessOptions,
-  ): Promise<SandboxProcess> {
-    if (service !== 'main') throw new SandboxDied(`The sandbox has no service "${service}".`);
-    const account = this.#accounts.get(user) ?? (await findAccount(this, user));
-    this.#accounts.set(user, account);
-    const { uid, gid, groups, home } = account;
+  async spawn(argv: string[], options: ProcessOptions): Promise<SandboxProcess> {
+    requireMain(options);
+    const { user = this.defaultUser, env } = options;
+    const { uid, gid, groups, home } = await this.#accountOf(user);
     const asUser = isRootUser(user) ? [] : ['chroot', `--userspec=${uid}:${gid}`, `--groups=${groups}`, '/'];
     const command = [...asUser, 'sh', '-c', WITH_VARIABLES, 'sh', ...argv];
     return startProcess(this.#execute, command, packed({ HOME: home, ...this.#env, ...env }));

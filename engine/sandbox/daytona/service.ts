@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { FatalError, messageOf } from '../../errors.ts';
+import { AccessError, messageOf } from '../../errors.ts';
 import { mustRun } from '../../hosts/commands.ts';
 
 const RATE_LIMIT_TRIES = 8;
@@ -21,7 +21,7 @@ export async function request<T>(send: () => Promise<T>): Promise<T> {
     try {
       return await send();
     } catch (error) {
-      if (statusOf(error) === 401) throw new FatalError(`Daytona refuses DAYTONA_API_KEY: ${messageOf(error)}`);
+      if (statusOf(error) === 401) throw new AccessError(`Daytona refuses DAYTONA_API_KEY: ${messageOf(error)}`);
       if (statusOf(error) !== 429 || tries === RATE_LIMIT_TRIES) throw error;
       await sleep(250 * 2 ** tries * (1 + Math.random()));
     }

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Daytona, Image, Resources } from '@daytona/sdk';
+import { abortOf } from '../../async.ts';
 import { keyOf } from '../../hash.ts';
 import { baseImageName } from '../../hosts/base-image.ts';
 import { packagePath } from '../../paths.ts';
@@ -21,8 +22,7 @@ export async function ensureSnapshot(
   const name = `tmax-${keyOf([task.environment.image, resources, task.generation])}`;
   const find = () =>
     request(() => snapshots.get(name)).catch((error) => (statusOf(error) === 404 ? undefined : Promise.reject(error)));
-  const expiry = new Promise<never>((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
-  expiry.catch(() => {});
+  const expiry = abortOf(signal);
 
   for (let failure: unknown; ; await sleep(1000, undefined, { signal })) {
     let snapshot = await find();

@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { sum } from '../collections.ts';
 import { ignoring } from '../errors.ts';
-import { readJson, writeJson } from '../store/store.ts';
+import { readJson, writeJson } from './store.ts';
 
-/** Dollars spent on one corpus, by all workers in all runs. Each writer keeps its own total, so none needs a lock. */
+/** Dollars spent on one thing, by all workers in all runs. Each writer keeps its own total, so none needs a lock. */
 export class Ledger {
   readonly #folder: string;
   readonly #file: string;

@@ -8,7 +8,7 @@ import { dockerfile } from './images.ts';
 import { type Inspector, keepsSecrets } from './inspector.ts';
 import { readBlocks, Unreadable } from './reply.ts';
 
-export interface Method {
+export interface WritingMethod {
   prompts: WriterPrompts;
   validation: 'all' | 'build_only';
   solution_runs: number;
@@ -47,8 +47,8 @@ interface Gate {
   reads: Part[];
   /** The first step after which it runs. */
   from: StepName;
-  applies?(method: Method, commission: Commission): boolean;
-  run(inspector: Inspector, draft: Draft, method: Method): Promise<Finding>;
+  applies?(method: WritingMethod, commission: Commission): boolean;
+  run(inspector: Inspector, draft: Draft, method: WritingMethod): Promise<Finding>;
 }
 
 export const STEPS = [
@@ -58,11 +58,11 @@ export const STEPS = [
   { name: 'solution', needs: ['solution'], last: 'solution' },
 ] as const;
 
-export const stepsOf = ({ validation }: Method) =>
+export const stepsOf = ({ validation }: WritingMethod) =>
   STEPS.filter(({ name }) => validation === 'all' || name !== 'solution');
 
 const IMAGE: Part[] = ['packages', 'fixture', 'services', 'setup'];
-const strict = ({ validation }: Method) => validation === 'all';
+const strict = ({ validation }: WritingMethod) => validation === 'all';
 
 const GATES: Record<GateName, Gate> = {
   keeps_secrets: {
@@ -117,9 +117,9 @@ export const repairPrompt = ({ repair }: WriterPrompts, flaw: Flaw, detail: stri
   template(repair)({ reason: FLAWS[flaw], detail });
 
 /** Writes one task, step by step. Undefined if a step still fails after its repairs. */
-export async function attemptTask(
+export async function writeTask(
   commission: Commission,
-  method: Method,
+  method: WritingMethod,
   { ask, inspect }: Memory,
   record: WritingRecord,
 ): Promise<Draft | undefined> {
