@@ -73,7 +73,7 @@ export async function secondsOf(action) {
   return (performance.now() - started) / 1000;
 }
 
-export /**
+/**
  * Measures contenders in turn, prints their spread, and gives their medians. One that has several `concurrency`
  * values first gets a trial at each, which does not count, and keeps the one with the highest figure.
  */
