@@ -3,7 +3,7 @@ import { parseHTML } from 'linkedom';
 import { groupBy, sum } from '../collections.ts';
 
 /** Okabe and Ito's palette, which holds up under colour blindness. */
-const COLOURS = ['#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9', '#000000', '#999999'];
+const COLOURS = ['#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9', 'currentColor', '#999999'];
 const FONT_PX = 12;
 const CHAR_PX = 6.6;
 const MAX_LABEL_CHARS = 36;
@@ -23,6 +23,15 @@ export interface Chart {
   across: string;
   measure: string;
   unit: 'percent' | 'number';
+  /** For charts that share a legend of their own: all of its series, in order. None is then drawn. */
+  legend?: string[];
+}
+
+/** A different colour for each series. Past the palette's size they are spread over a ramp, less its dark ends. */
+export function coloursFor(series: string[]): string[] {
+  if (series.length <= COLOURS.length) return COLOURS.slice(0, series.length);
+  const ramp = Plot.scale({ color: { type: 'linear', scheme: 'turbo', domain: [0, 1] } });
+  return series.map((_, at) => ramp.apply(0.08 + (0.86 * at) / (series.length - 1)));
 }
 
 /** Tasks name their own values, and XML cannot hold control characters. */
@@ -38,7 +47,9 @@ function shown(text: string | number): string {
 const widthOf = (labels: (string | number)[]) => Math.max(...labels.map((label) => shown(label).length)) * CHAR_PX;
 const compact = new Intl.NumberFormat('en-US', { notation: 'compact', maximumSignificantDigits: 3 });
 const percent = new Intl.NumberFormat('en-US', { style: 'percent', maximumFractionDigits: 1 });
-const formatOf = ({ unit }: Chart) => (unit === 'percent' ? percent : compact).format;
+const short = (value: number) =>
+  value !== 0 && Math.abs(value) < 1e-4 ? Number(value.toPrecision(3)).toExponential() : compact.format(value);
+const formatOf = ({ unit }: Chart) => (unit === 'percent' ? percent.format : short);
 
 /** One bar for each series in each category. Categories are ranked by size unless `isOrdered`. */
 export function bars(chart: Chart, isOrdered = false): string {
@@ -54,7 +65,7 @@ export function bars(chart: Chart, isOrdered = false): string {
   const marginLeft = widthOf(categories) + 30;
   const cut = groups.length > MAX_BARS ? `, the first ${MAX_BARS} of ${groups.length}` : '';
   const place = { fy: 'at', y: 'series' };
-  return draw(series, {
+  return draw(chart, {
     width: marginLeft + 380,
     height: categories.length * (series.length * 13 + 7) + 52,
     marginLeft,
@@ -86,15 +97,14 @@ export function bars(chart: Chart, isOrdered = false): string {
   });
 }
 
-export function lines(chart: Chart): string {
+export function lines(chart: Chart, size = { width: 440, height: 290 }): string {
   const { points } = chart;
   const places = [...new Set(points.map(({ at }) => Number(at)))].sort((a, b) => a - b);
   const style = { x: 'at', y: 'value', z: 'series' };
-  return draw(seriesOf(chart), {
-    width: 440,
-    height: 290,
+  return draw(chart, {
+    ...size,
     marginLeft: 62,
-    x: { label: chart.across, ticks: places.length <= 17 ? places : 8, tickFormat: 'd', inset: 10 },
+    x: { label: chart.across, ticks: places.length <= 12 ? places : 8, tickFormat: 'd', inset: 10 },
     y: {
       label: chart.measure,
       labelAnchor: 'center',
@@ -113,13 +123,15 @@ export function lines(chart: Chart): string {
   });
 }
 
-const seriesOf = ({ points }: Chart) => [...new Set(points.map(({ series }) => series))];
+const seriesOf = ({ points, legend }: Chart) => legend ?? [...new Set(points.map(({ series }) => series))];
 
 /** A file that stands alone. Plot's own legends are HTML, so this one is drawn into the SVG, above the plot. */
-function draw(series: string[], options: Plot.PlotOptions & { width: number; height: number }): string {
-  const colours = series.map((_, at) => COLOURS[at % COLOURS.length] as string);
-  const legendPx = series.length * 16 + 12;
-  const legend = series.flatMap((name, at) => {
+function draw(chart: Chart, options: Plot.PlotOptions & { width: number; height: number }): string {
+  const series = seriesOf(chart);
+  const colours = coloursFor(series);
+  const named = chart.legend ? [] : series;
+  const legendPx = named.length * 16 + 12;
+  const legend = named.flatMap((name, at) => {
     const place = { frameAnchor: 'top-left', facet: 'super', dy: at * 16 - legendPx + 10 } as const;
     return [
       Plot.dot([0], { ...place, dx: 4, symbol: 'square', r: 5, fill: colours[at] }),
@@ -131,7 +143,7 @@ function draw(series: string[], options: Plot.PlotOptions & { width: number; hei
     document: parseHTML('<html></html>').document,
     width: Math.max(
       options.width,
-      (options.marginLeft ?? 0) + Math.max(...series.map(({ length }) => length)) * CHAR_PX + 20,
+      (options.marginLeft ?? 0) + Math.max(0, ...named.map(({ length }) => length)) * CHAR_PX + 20,
     ),
     height: options.height + legendPx,
     marginTop: legendPx,
