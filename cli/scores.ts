@@ -1,6 +1,7 @@
 import { groupBy, mean } from '../engine/collections.ts';
+import { counts, dollars, fixed, signed } from '../engine/report/figures.ts';
 import type { Metrics } from '../engine/report/metrics.ts';
-import type { Scores, SuiteMetrics } from '../engine/report/result.ts';
+import { flatScores, type Scores, type SuiteMetrics } from '../engine/report/result.ts';
 import { seedGroups, standardDeviation } from '../engine/report/seeds.ts';
 import type { StageResult } from '../engine/runs/results.ts';
 import type { AnalysisMetrics } from '../engine/stages/analyze.ts';
@@ -25,7 +26,7 @@ const MAX_EVIDENCE_LINES = 10;
 export function formatMetrics({ uses, metrics }: Pick<StageResult, 'uses' | 'metrics'>): string {
   if (uses === 'analyze') return formatAnalysis(metrics as AnalysisMetrics);
   if (uses === 'solve') return formatScores([{ metrics: metrics as Metrics }], false);
-  if (uses === 'evaluate') return formatScores(rowsOf(metrics as Scores), true);
+  if (uses === 'evaluate') return formatScores(flatScores(metrics as Scores), true);
   return Object.entries(metrics)
     .map(([name, value]) => `${name.replaceAll('_', ' ')} ${typeof value === 'number' ? decimal(value) : value}`)
     .join(', ');
@@ -55,15 +56,10 @@ function figuresOf({ uses, metrics }: StageResult): [string, number][] {
     uses === 'solve'
       ? scores('', metrics as Metrics)
       : uses === 'evaluate'
-        ? rowsOf(metrics as Scores).flatMap((row) => scores(`${row.model} on ${row.suite}: `, row.metrics))
+        ? flatScores(metrics as Scores).flatMap((row) => scores(`${row.model} on ${row.suite}: `, row.metrics))
         : Object.entries(metrics).map(([name, value]) => [name.replaceAll('_', ' '), value]);
   return figures.filter((figure): figure is [string, number] => typeof figure[1] === 'number');
 }
-
-const rowsOf = (scores: Scores): Row[] =>
-  Object.entries(scores).flatMap(([model, suites]) =>
-    Object.entries(suites).map(([suite, metrics]) => ({ model, suite, metrics })),
-  );
 
 const withSpread = <T>(format: (value: NoInfer<T> | number) => string, value: T, spread: number | null | undefined) =>
   typeof spread === 'number' ? `${format(value)} ± ${format(spread)}` : format(value);
@@ -78,14 +74,6 @@ export function formatScores(all: Row[], isNamed: boolean): string {
   });
   return plain([scoreTable(rows, isNamed), ...remarks].join('\n'));
 }
-
-const fixed = (value: number | null | undefined) => value?.toFixed(3) ?? '-';
-const signed = (value: number | null | undefined) => `${value && value > 0 ? '+' : ''}${fixed(value)}`;
-const counts = (tally: Record<string, number>) =>
-  Object.entries(tally)
-    .sort(([, a], [, b]) => b - a)
-    .map(([name, count]) => `${count} ${name}`)
-    .join(', ');
 
 function scoreTable(rows: Row[], isNamed: boolean): string {
   const greatestKs = rows.map(({ metrics }) => Object.keys(metrics.pass_at_k).length || 1);
@@ -107,7 +95,7 @@ function remarksOn(metrics: Row['metrics']): string[] {
   const { against, seeds, causes, stops, usage, cost_usd, trained_on, without_verdict = [], by_task } = metrics;
   const { submitted: _, ...cutOff } = stops;
   const tokens = (count: number) => count.toLocaleString('en-US');
-  const cost = cost_usd ? `, $${cost_usd < 1 ? decimal(cost_usd) : cost_usd.toFixed(2)}` : '';
+  const cost = cost_usd ? `, ${dollars(cost_usd)}` : '';
   return [
     seeds && `mean ± standard deviation over ${seeds.variants.length} seeds; counts are totals`,
     against && comparisonLine(against),

@@ -37,10 +37,29 @@ interface Trial extends Phase {
   step_results?: (Phase & { step_name: string })[] | null;
 }
 
+/** The parts of a job's result.json that are read. */
+export interface JobRecord {
+  n_total_trials?: number;
+  started_at?: string;
+  finished_at?: string | null;
+}
+
+/** Gives the path to read in place of another. */
+export type Locate = (path: string) => string;
+
+export const entriesOf = async (dir: string): Promise<string[]> =>
+  ((await readdir(dir).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? []).sort().map((name) => join(dir, name));
+
+const isTrial = (trial: Trial | undefined): trial is Trial => typeof trial?.task_name === 'string';
+
+export async function holdsTrials(dir: string, locate: Locate): Promise<boolean> {
+  for (const entry of await entriesOf(dir)) if (isTrial(await readResult(entry, locate))) return true;
+  return false;
+}
+
 /** Undefined if the folder holds no trials. */
-export async function readHarborResult(dir: string): Promise<Result | undefined> {
-  const names = (await readdir(dir).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
-  const trials = (await mapLimit(names.sort(), FILES_AT_ONCE, (name) => readTrial(join(dir, name)))).flat();
+export async function readHarborResult(dir: string, locate: Locate = (path) => path): Promise<Result | undefined> {
+  const trials = (await mapLimit(await entriesOf(dir), FILES_AT_ONCE, (entry) => readTrial(entry, locate))).flat();
   if (trials.length === 0) return undefined;
 
   const groups = [...groupBy(trials, ({ agent, model, suite }) => JSON.stringify([agent, model, suite])).values()];
@@ -54,22 +73,22 @@ export async function readHarborResult(dir: string): Promise<Result | undefined>
     episodes,
     metrics: summarize(episodes),
   }));
-  const planned = (await readResult<{ n_total_trials?: number }>(dir))?.n_total_trials ?? 0;
+  const planned = (await readResult<JobRecord>(dir, locate))?.n_total_trials ?? 0;
   const gaps = planned > trials.length ? [`${planned - trials.length} of ${planned} trials have no result.`] : [];
   return { origin: 'harbor', cells, gaps };
 }
 
-async function readResult<T>(dir: string): Promise<T | undefined> {
+export async function readResult<T>(dir: string, locate: Locate): Promise<T | undefined> {
   const path = join(dir, 'result.json');
-  return readJson<T>(path).catch((error) => {
+  return readJson<T>(locate(path)).catch((error) => {
     if (error instanceof SyntaxError) throw new UsageError(`${path} is not JSON: ${error.message}`);
     return ignoring('ENOENT', 'ENOTDIR')(error);
   });
 }
 
-async function readTrial(dir: string) {
-  const trial = await readResult<Trial>(dir);
-  if (typeof trial?.task_name !== 'string') return [];
+async function readTrial(dir: string, locate: Locate) {
+  const trial = await readResult<Trial>(dir, locate);
+  if (!isTrial(trial)) return [];
   if (typeof trial.agent_info?.name !== 'string')
     throw new UsageError(`${join(dir, 'result.json')} is not a Harbor trial's result: it has no agent_info.name`);
   const steps = trial.step_results ?? [];
@@ -79,11 +98,12 @@ async function readTrial(dir: string) {
   const costs = records.flatMap(({ cost_usd }) => cost_usd ?? []);
   const stop = trial.agent_result?.metadata?.stop;
   const timedOut = exceptions.some(({ exception_type }) => exception_type === 'AgentTimeoutError');
-  const lastStep = steps.at(-1)?.step_name;
-  const log = await readLog(lastStep ? join(dir, 'steps', basename(lastStep)) : dir);
+  const step_dirs = steps.length > 0 ? steps.map(({ step_name }) => join(dir, 'steps', basename(step_name))) : [dir];
+  const log = await readLog(step_dirs.at(-1) ?? dir, locate);
   return [
     {
       dir,
+      step_dirs,
       task: trial.task_name,
       agent: trial.agent_info.name,
       model: trial.agent_info.model_info?.name,
@@ -110,8 +130,8 @@ function outcomeOf(trial: Trial, exceptions: NonNullable<Phase['exception_info']
 }
 
 /** As much of its end as our own episodes keep. */
-async function readLog(dir: string): Promise<string> {
-  const path = join(dir, 'verifier', 'test-stdout.txt');
+export async function readLog(dir: string, locate: Locate): Promise<string> {
+  const path = locate(join(dir, 'verifier', 'test-stdout.txt'));
   const file = await stat(path).catch(ignoring('ENOENT', 'ENOTDIR'));
   return file?.isFile() ? text(createReadStream(path, { start: Math.max(0, file.size - LOG_BYTES) })) : '';
 }

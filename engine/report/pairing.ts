@@ -1,7 +1,7 @@
 import { scoreOf } from '../agent/outcome.ts';
 import { groupBy, mean } from '../collections.ts';
 import { outcomesOf, type ScoredEpisode } from './metrics.ts';
-import { clusteredStandardError, t95 } from './statistics.ts';
+import { clusteredStandardError, interval95 } from './statistics.ts';
 
 /** One result less another, over the tasks that both have scores for. */
 export interface Comparison {
@@ -21,6 +21,8 @@ export interface Comparison {
 /** Means of the same rewards can differ by rounding. */
 const TIE = 1e-9;
 
+export const signOf = (difference: number): number => (Math.abs(difference) > TIE ? Math.sign(difference) : 0);
+
 function meansByTask(episodes: readonly ScoredEpisode[]): Map<string, number> {
   const scored = episodes.filter(({ outcome }) => outcome.kind !== 'lost');
   const tasks = [...groupBy(scored, ({ task }) => task)];
@@ -34,29 +36,35 @@ export function differencesByTask(episodes: readonly ScoredEpisode[], others: re
   const [ours, theirs] = [meansByTask(episodes), meansByTask(others)];
   const [ourNames, theirNames] = [groupBy([...ours.keys()], shortName), groupBy([...theirs.keys()], shortName)];
   const differences = new Map<string, number>();
+  /** What `others` calls each paired task. */
+  const partners = new Map<string, string>();
   for (const [task, score] of ours) {
     const short = shortName(task);
     const [namesake = '', ...rivals] = theirNames.get(short) ?? [];
     const isSame = rivals.length === 0 && ourNames.get(short)?.length === 1 && [task, namesake].includes(short);
-    const other = theirs.get(isSame ? namesake : task);
-    if (other !== undefined) differences.set(task, score - other);
+    const partner = isSame ? namesake : task;
+    const other = theirs.get(partner);
+    if (other === undefined) continue;
+    differences.set(task, score - other);
+    partners.set(task, partner);
   }
-  return { differences, unpaired: ours.size + theirs.size - 2 * differences.size };
+  return { differences, partners, unpaired: ours.size + theirs.size - 2 * differences.size };
 }
 
-export function compare(episodes: readonly ScoredEpisode[], others: readonly ScoredEpisode[]): Comparison {
-  const { differences, unpaired } = differencesByTask(episodes, others);
+export const compare = (episodes: readonly ScoredEpisode[], others: readonly ScoredEpisode[]): Comparison =>
+  comparisonOf(differencesByTask(episodes, others));
+
+export function comparisonOf({ differences, unpaired }: ReturnType<typeof differencesByTask>): Comparison {
   const values = [...differences.values()];
   const difference = mean(values);
   const standard_error = clusteredStandardError(values.map((value) => [value]));
-  const reach = standard_error === null ? null : standard_error * t95(values.length - 1);
   return {
     tasks: values.length,
     unpaired,
     difference: values.length > 0 ? difference : null,
     standard_error,
-    interval_95: reach === null ? null : [difference - reach, difference + reach],
-    better: values.filter((value) => value > TIE).length,
-    worse: values.filter((value) => value < -TIE).length,
+    interval_95: interval95(difference, standard_error, values.length),
+    better: values.filter((value) => signOf(value) > 0).length,
+    worse: values.filter((value) => signOf(value) < 0).length,
   };
 }

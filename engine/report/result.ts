@@ -19,6 +19,8 @@ export interface ReportedEpisode extends ScoredEpisode {
   /** The folder that holds it. */
   dir: string;
   digest?: string;
+  /** The folders of a Harbor trial's steps. With just one step, that is its own. */
+  step_dirs?: string[];
 }
 
 /** One model's episodes on one suite. A `solve` stage has one, with no names. */
@@ -47,3 +49,8 @@ export function byModelAndSuite<T>(cells: { model?: string; suite?: string; metr
     ]),
   );
 }
+
+export const flatScores = (scores: Scores) =>
+  Object.entries(scores).flatMap(([model, suites]) =>
+    Object.entries(suites).map(([suite, metrics]) => ({ model, suite, metrics })),
+  );

@@ -35,3 +35,10 @@ export function t95(df: number): number {
   }
   return Math.sqrt(df) * Math.tan(low);
 }
+
+/** Around a mean over `tasks` tasks. Null where it has no standard error. */
+export function interval95(centre: number | null, error: number | null, tasks: number): [number, number] | null {
+  if (centre === null || error === null) return null;
+  const reach = error * t95(tasks - 1);
+  return [centre - reach, centre + reach];
+}
