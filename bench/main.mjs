@@ -10,6 +10,7 @@ const BENCHMARKS = [
   'scale',
   'leaks',
   'learning',
+  'view',
 ];
 
 const [name] = process.argv.splice(2, 1);

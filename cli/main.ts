@@ -63,6 +63,16 @@ program
   .option('--json', 'print one JSON document')
   .action(async (dir, options) => (await import('./report.ts')).reportCommand(dir, options));
 
+program
+  .command('view')
+  .description('browse runs, scores and transcripts in a local page, or save them as one HTML file')
+  .argument('[dir...]', 'stores, Harbor jobs or folders of jobs (default: the store)')
+  .option('--run <name>', 'show only the runs of this name; may be repeated', collect)
+  .option('--port <n>', 'the port on loopback (default: 8629, or any that is free)')
+  .option('--save <file>', 'write the latest run of each name to a file, and serve nothing')
+  .option('--max-mb <n>', 'the most that a saved file holds', '10')
+  .action(async (dirs, options) => (await import('./view.ts')).viewCommand(dirs, options));
+
 recipeCommand('fetch')
   .description("get a recipe's tasks, weights and images onto this host, so that it then runs offline")
   .action(async (recipe, options) => (await import('./fetch.ts')).fetchCommand(recipe, options));

@@ -1,6 +1,6 @@
 // Compiles the source, and writes what is derived from it: the workflow bundle and the recipe's JSON Schema.
 import { execFileSync } from 'node:child_process';
-import { chmodSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, copyFileSync, rmSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
 import { bundleCommand } from './bundle-command.mjs';
@@ -9,6 +9,7 @@ rmSync('dist', { recursive: true, force: true });
 execFileSync('node_modules/.bin/tsc', { stdio: 'inherit' });
 await bundleCommand('dist/cli/main.js', ['dist/engine/tasks/batch-thread.js']);
 chmodSync('dist/cli/main.js', 0o755);
+copyFileSync('engine/view/style.css', 'dist/view.css');
 
 const { Recipe } = await import('../dist/schemas/recipe.js');
 writeFileSync('dist/recipe.schema.json', JSON.stringify(Recipe, null, 2));
