@@ -39,9 +39,20 @@ export async function harborVersion() {
   return (await execa('harbor', ['--version'], { env })).stdout;
 }
 
+/**
+ * Harbor at its best. It would wait 10 s for each container to stop, and its own way to cut off the network is a
+ * further container, so Compose is told both directly.
+ */
+const filesOf = (task) => ({
+  ...taskFiles('task', { ...task, network: true }),
+  'task/environment/docker-compose.yaml': {
+    services: { main: { stop_grace_period: '0s', ...(!task.network && { network_mode: 'none' }) } },
+  },
+});
+
 /** A peer: one Harbor job. The time is from the start of its first trial to the end of its last. */
 export const harborJob = (model, task, episodes, concurrency) =>
-  withFolder({ ...taskFiles('task', task), 'loop.py': agent(model) }, async (folder) => {
+  withFolder({ ...filesOf(task), 'loop.py': agent(model) }, async (folder) => {
     const sizes = ['--n-attempts', String(episodes), '--n-concurrent', String(concurrency)];
     const args = ['run', '--path', 'task', '--agent', 'loop:Loop', '--job-name', 'job', '--quiet', '--yes', ...sizes];
     await execa('harbor', args, { cwd: folder, env });

@@ -9,13 +9,11 @@ import { harborJob, harborVersion } from './harbor.mjs';
 import { judge, readOptions, runRecipe, secondsOf, sideBySide, solving, taskFiles } from './support.mjs';
 
 const options = readOptions({
-  peers: ['exec', 'empty', 'harbor'],
+  peers: ['exec', 'empty', 'harbor', 'harbor-network'],
   episodes: 128,
   // The exec loop and Harbor take several times as long over each.
   'slow-episodes': 24,
   concurrency: [4, 8, 16],
-  // Harbor waits 10 s for each container to stop. Docker's address pool has room for about 30 of its networks.
-  'harbor-concurrency': [12, 24],
   rounds: 3,
   user: 'agent',
 });
@@ -36,17 +34,17 @@ const product = (network) => async (atOnce) => {
 const repeated = (count, action) => async (atOnce) =>
   count / (await secondsOf(() => mapLimit(range(count), atOnce, action)));
 
-async function harbor(atOnce) {
-  const { rewards, seconds } = await harborJob(model, { ...task, network: true }, slowEpisodes, atOnce);
+const harbor = (network) => async (atOnce) => {
+  const { rewards, seconds } = await harborJob(model, { ...task, network }, slowEpisodes, atOnce);
   assert.deepEqual(rewards, Array(slowEpisodes).fill(1));
   return slowEpisodes / seconds;
-}
+};
 
-// Harbor cuts off a network with a sidecar from a registry, so both sides of that line have one.
 const LINES = {
   exec: { ours: 'tmax run', theirs: 'one exec per command', least: 3 },
   empty: { ours: 'tmax run', theirs: 'empty containers', least: 0.5 },
-  harbor: { ours: 'tmax run, with a network', theirs: 'Harbor, with a network', least: 10 },
+  harbor: { ours: 'tmax run', theirs: 'Harbor', least: 10 },
+  'harbor-network': { ours: 'tmax run, with a network', theirs: 'Harbor, with a network', least: 10 },
 };
 const CONTENDERS = {
   'tmax run': { concurrency, run: product(false) },
@@ -55,13 +53,14 @@ const CONTENDERS = {
     run: repeated(slowEpisodes, async () => assert.equal(await execLoopEpisode(model, task), 1)),
   },
   'empty containers': { concurrency, run: repeated(episodes, () => withContainer(() => {})) },
+  Harbor: { concurrency, run: harbor(false) },
   'tmax run, with a network': { concurrency, run: product(true) },
-  'Harbor, with a network': { concurrency: options['harbor-concurrency'], run: harbor },
+  'Harbor, with a network': { concurrency, run: harbor(true) },
 };
 
 try {
   const lines = peers.map((peer) => LINES[peer] ?? assert.fail(`The peers are ${Object.keys(LINES).join(', ')}.`));
-  if (peers.includes('harbor')) console.log(`Harbor ${await harborVersion()}`);
+  if (peers.some((peer) => peer.startsWith('harbor'))) console.log(`Harbor ${await harborVersion()}`);
   const chosen = lines.flatMap(({ ours, theirs }) => [ours, theirs]).map((name) => [name, CONTENDERS[name]]);
   const rates = await sideBySide('episodes per second', Object.fromEntries(chosen), options.rounds);
   for (const { ours, theirs, least } of lines)
