@@ -1,19 +1,12 @@
-import { homedir } from 'node:os';
 import { join } from 'node:path';
 import Docker from 'dockerode';
 import { TIMED_OUT, within } from '../async.ts';
 import { FatalError, messageOf } from '../errors.ts';
 import { isRoot, mustRun, type Say } from './commands.ts';
+import { contextSocket, SYSTEM_SOCKET, usualSockets } from './docker-sockets.ts';
 import { installEngine, privateSocket, startPrivateEngine } from './private-engine.ts';
 
 const PING_TIMEOUT_S = 10;
-
-/** Docker Engine, rootless Docker, Docker Desktop and Colima. */
-const usualSockets = () => [
-  '/var/run/docker.sock',
-  ...(process.env.XDG_RUNTIME_DIR ? [join(process.env.XDG_RUNTIME_DIR, 'docker.sock')] : []),
-  ...['.docker/run', '.docker/desktop', '.colima/default'].map((folder) => join(homedir(), folder, 'docker.sock')),
-];
 
 /** Why the engine does not answer; undefined if it does. */
 const silence = (docker: Docker): Promise<string | undefined> =>
@@ -22,19 +15,29 @@ const silence = (docker: Docker): Promise<string | undefined> =>
     messageOf,
   );
 
-/** The engine at `DOCKER_HOST`; or the user's own, if one answers; or a private one, started if need be. */
+/** The engine at `DOCKER_HOST`; or the current context's or another of the user's, if one answers; or a private one, started if need be. */
 export async function connectDocker(say?: Say): Promise<Docker> {
   if (process.env.DOCKER_HOST) return connectTo('DOCKER_HOST', new Docker());
-  const reasons: string[] = [];
-  for (const socketPath of [...usualSockets(), privateSocket()]) {
+  const chosen = await contextSocket();
+  if (process.env.DOCKER_CONTEXT) {
+    if (chosen) return connectTo('DOCKER_CONTEXT', new Docker({ socketPath: chosen }));
+    throw new FatalError(
+      'DOCKER_CONTEXT names no context with a socket on this host. For a remote one, set DOCKER_HOST.',
+    );
+  }
+  const reasons = new Map<string, string>();
+  for (const socketPath of new Set([...(chosen ? [chosen] : []), ...usualSockets(), privateSocket()])) {
     const docker = new Docker({ socketPath });
     const reason = await silence(docker);
     if (!reason) return docker;
-    reasons.push(reason);
+    reasons.set(socketPath, reason);
   }
   if (process.platform === 'darwin')
-    throw mustRun('No container engine answers.', 'brew install colima && colima start');
-  if (reasons[0]?.includes('EACCES')) {
+    throw mustRun(
+      'No container engine answers. Start Docker Desktop or OrbStack, or get Colima.',
+      'brew install colima docker && colima start',
+    );
+  if (reasons.get(SYSTEM_SOCKET)?.includes('EACCES')) {
     throw mustRun('Docker is running, but you may not use it.', 'sudo usermod -aG docker $USER && newgrp docker');
   }
   if (!isRoot())
@@ -58,6 +61,10 @@ export async function connectPodman(): Promise<Docker> {
     const podman = new Docker({ socketPath: join(folder, 'podman', 'podman.sock') });
     if (!(await silence(podman))) return podman;
   }
+  if (process.platform === 'darwin')
+    throw new FatalError(
+      'No Podman service answers. Set CONTAINER_HOST to the socket that podman machine start prints.',
+    );
   throw mustRun('No Podman service answers.', `systemctl ${isRoot() ? '' : '--user '}enable --now podman.socket`);
 }
 

@@ -6,7 +6,7 @@ import { cachePath, packagePath } from '../paths.ts';
 import { exists } from '../store/store.ts';
 import { aptInstall, mustRun, onPath, run, type Say } from './commands.ts';
 
-const CANDIDATES = ['python3', 'python3.13', 'python3.12', 'python3.11'];
+const CANDIDATES = ['python3', 'python3.14', 'python3.13', 'python3.12', 'python3.11'];
 const SUITABLE = 'import sys, venv, ensurepip; sys.exit(sys.version_info < (3, 11))';
 
 /** The interpreter of the learner's environment: `TMAX_PYTHON`, or one that set-up makes for these exact requirements. */

@@ -7,6 +7,7 @@ import { temporalBinary } from './temporal-binary.ts';
 
 /** Provides whatever a local run is missing. One piece that fails does not keep the others from being set up. */
 export async function setUp({ learner }: { learner: boolean }, say: Say): Promise<void> {
+  if (process.platform === 'win32') throw new FatalError('On Windows, run tmax inside WSL 2.');
   const pieces: Record<string, () => Promise<string>> = {
     Temporal: () => temporalBinary(say),
     async Containers() {
