@@ -25,7 +25,7 @@ export async function follow(
   const interrupt = () => {
     if (interrupted) process.exit(1);
     interrupted = true;
-    progress.say('Cancelling. Finished work is kept: run the same command to resume.');
+    progress.say('Cancelling. Finished work is kept, and tmax run resumes from it. Ctrl-C again leaves at once.');
     handle.cancel().catch((error) => progress.say(messageOf(error)));
   };
   process.on('SIGINT', interrupt).on('SIGTERM', interrupt);

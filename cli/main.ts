@@ -1,26 +1,31 @@
 #!/usr/bin/env node
 import { Console } from 'node:console';
 import { createRequire } from 'node:module';
-import { Command, CommanderError } from 'commander';
-import { FatalError, UsageError } from '../engine/errors.ts';
+import { Argument, Command, CommanderError } from 'commander';
+import { ignoring } from '../engine/errors.ts';
 
 // Standard output is for results alone, whatever a library or a user's module logs.
 globalThis.console = new Console(process.stderr);
+// A reader such as `head` may stop early.
+process.stdout.on('error', ignoring('EPIPE'));
 
 const collect = (value: string, earlier: string[] = []) => [...earlier, value];
 
 const CONFIG = ['--config <file>', 'slots, timeouts and host checks (default: ./temporal.config.ts)'] as const;
 
+const SET = ['--set <path=value>', 'change one value of the recipe; may be repeated', collect] as const;
+
 const program = new Command('tmax')
   .description('Generate tasks, solve them, train and evaluate terminal agents, from one YAML recipe.')
   .version(createRequire(import.meta.url)('tmax-engine/package.json').version)
+  .showHelpAfterError('Add --help to see what it takes.')
   .exitOverride();
 
 const recipeCommand = (name: string) =>
   program
     .command(name)
     .argument('<recipe>', 'a path, or a shipped name such as quickstart')
-    .option('--set <path=value>', 'change one value of the recipe; may be repeated', collect)
+    .option(...SET)
     .option('--fresh <stage>', 'recompute a stage, keeping its earlier results; may be repeated', collect)
     .option('--json', 'print one JSON document');
 
@@ -31,6 +36,13 @@ program
   .option('--no-learner', 'leave out PyTorch, which only local weights need')
   .action(async (options) => (await import('../engine/hosts/setup.ts')).setUp(options, console.log));
 
+program
+  .command('init')
+  .description('write a short recipe to start from')
+  .addArgument(new Argument('<job>', 'what it does').choices(['evaluate', 'corpus', 'train']))
+  .argument('[file]', 'where to write it (default: recipe.yaml)')
+  .action(async (job, file) => (await import('./init.ts')).initCommand(job, file));
+
 recipeCommand('run')
   .description('run a recipe, resume it, or attach to its open run')
   .option('--replace', 'cancel an open run of the same name first; its finished work is kept')
@@ -39,7 +51,7 @@ recipeCommand('run')
   .action(async (recipe, options) => (await import('./run.ts')).runCommand(recipe, options));
 
 recipeCommand('plan')
-  .description('check a recipe, and show what would run and what would be reused')
+  .description('check a recipe, and show what would run, why, and what would be reused')
   .action(async (recipe, options) => (await import('./plan.ts')).planCommand(recipe, options));
 
 program
@@ -48,8 +60,19 @@ program
   .argument('<recipe>', 'a path, or a shipped name such as corpus-15k')
   .option('--stage <name>', 'the stage, if the recipe has several')
   .option('--count <n>', "how many draws (default: the stage's count)")
-  .option('--set <path=value>', 'change one value of the recipe; may be repeated', collect)
+  .option(...SET)
   .action(async (recipe, options) => (await import('./sample.ts')).sampleCommand(recipe, options));
+
+program
+  .command('shell')
+  .description("open a task's sandbox, as its agent finds it")
+  .argument('<task>', "a task's folder, or with --recipe its name")
+  .option('--recipe <recipe>', 'whose sandbox settings and tasks to use')
+  .option(...SET)
+  .option('--root', "as root, and not as the task's agent")
+  .option('--solution', 'copy the reference solution to /solution')
+  .option('--grade', 'run the verifier when the shell exits')
+  .action(async (task, options) => (await import('./shell.ts')).shellCommand(task, options));
 
 program
   .command('report')
@@ -122,19 +145,8 @@ program
 try {
   await program.parseAsync();
 } catch (error) {
-  if (error instanceof CommanderError) {
-    process.exitCode = error.exitCode === 0 ? 0 : 2;
-  } else {
-    const isExplained =
-      error instanceof UsageError || error instanceof FatalError || (error instanceof Error && 'syscall' in error);
-    console.error(isExplained ? error.message : error);
-    process.exitCode = error instanceof UsageError ? 2 : 1;
-    if (process.argv.includes('--json')) {
-      process.stdout.write(
-        `${JSON.stringify({ status: 'failed', error: error instanceof Error ? error.message : error })}\n`,
-      );
-    }
-  }
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : 2;
+  else process.exitCode = (await import('./failure.ts')).reportFailure(error);
 }
 // An image build that was cancelled, or a timer in a user's module, must not keep the command alive.
 process.stdout.write('', () => process.exit());

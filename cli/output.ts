@@ -1,4 +1,5 @@
 import { stripVTControlCharacters } from 'node:util';
+import { shellQuote } from '../engine/text.ts';
 
 export { decimal, duration, percent } from '../engine/format.ts';
 
@@ -8,6 +9,10 @@ export const printJson = (value: unknown): void => print(JSON.stringify(value, n
 
 /** Text from tasks and servers must not steer the terminal. */
 export const plain = (text: string): string => stripVTControlCharacters(text).replace(/[^\P{Cc}\n\t]/gu, '');
+
+/** A `tmax` command, to paste into a shell. */
+export const commandLine = (words: string[]): string =>
+  ['tmax', ...words.map((word) => (/^[\w./=@+:,-]+$/.test(word) ? word : shellQuote(word)))].join(' ');
 
 /** Columns after the first `textColumns` are aligned on the right. */
 export function table(rows: string[][], textColumns = Number.POSITIVE_INFINITY): string {

@@ -1,11 +1,13 @@
 import { type Estimate, estimate } from '../engine/estimates/estimate.ts';
 import { loadRecipe } from '../engine/recipe/load.ts';
 import { spending } from '../engine/runs/budget.ts';
+import { causes } from '../engine/runs/causes.ts';
 import { type PlannedStage, plan } from '../engine/runs/plan.ts';
 import { withFresh, withGenerations } from '../engine/runs/run.ts';
 import { Store } from '../engine/store/store.ts';
+import { causeRows } from './causes.ts';
 import { ESTIMATE_COLUMNS, estimateCells, estimateNotes, totalOf } from './estimates.ts';
-import { print, printJson, table } from './output.ts';
+import { plain, print, printJson, table } from './output.ts';
 
 export interface RecipeOptions {
   set?: string[];
@@ -30,6 +32,7 @@ export async function planCommand(recipe: string, options: RecipeOptions): Promi
   const estimates = await estimate(store, experiment, stages);
   const total = totalOf([...estimates.values()]);
   const spent_usd = await spending(store, name).total();
+  const why = await causes(store, experiment, stages);
   if (options.json) {
     const entries = stages.map(({ name, ...stage }) => [
       name,
@@ -39,6 +42,7 @@ export async function planCommand(recipe: string, options: RecipeOptions): Promi
         end: undefined,
         progress: undefined,
         estimate: estimates.get(name),
+        causes: why.get(name),
       },
     ]);
     return printJson({ name, stages: Object.fromEntries(entries), estimate: total, spent_usd, budget_usd });
@@ -52,6 +56,7 @@ export async function planCommand(recipe: string, options: RecipeOptions): Promi
   print(
     table([['stage', 'uses', 'action', ...ESTIMATE_COLUMNS], ...rows, ['total', '', '', ...estimateCells(total)]], 3),
   );
+  if (why.size > 0) print(plain(`\nWhy, since the last run:\n${table(causeRows(why))}\n`));
   for (const { name, notes } of stages) for (const note of notes) print(`${name}: ${note}`);
   for (const note of estimateNotes(estimates, spent_usd, budget_usd)) print(note);
 }

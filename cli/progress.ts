@@ -9,14 +9,14 @@ const MAX_WARNINGS = 20;
 
 /** Live progress on standard error: redrawn bars on a terminal, and an occasional plain line anywhere else. */
 export class Progress {
-  readonly #redraw = process.stderr.isTTY ? createLogUpdate(process.stderr) : undefined;
+  readonly #redraw = process.stderr.isTTY && process.env.TERM !== 'dumb' ? createLogUpdate(process.stderr) : undefined;
   readonly #warned = new Set<string>();
   readonly #printed = new Map<string, { at: number; done: number; status: string }>();
 
   update(events: LoggedEvent[], stages: Record<string, StageStatus>): void {
     for (const event of events) this.#mention(event);
     if (this.#redraw) {
-      this.#redraw(table(Object.entries(stages).map(progressRow)));
+      this.#redraw(frame(stages, process.stderr));
       return;
     }
     for (const [name, stage] of Object.entries(stages)) {
@@ -52,6 +52,17 @@ export class Progress {
   }
 }
 
+/** What has scrolled off the screen cannot be redrawn, so a frame fits on it, and running stages get the room. */
+function frame(stages: Record<string, StageStatus>, { rows, columns }: NodeJS.WriteStream): string {
+  const entries = Object.entries(stages);
+  const isActive = ({ status }: StageStatus) => Number(status === 'running' || status === 'paused');
+  const room = Math.max(1, (rows || 24) - 2);
+  const kept = new Set(entries.toSorted(([, a], [, b]) => isActive(b) - isActive(a)).slice(0, room));
+  const lines = table(entries.filter((entry) => kept.has(entry)).map(progressRow)).split('\n');
+  if (entries.length > room) lines.push(`and ${entries.length - room} more stages`);
+  return lines.map((line) => line.slice(0, columns || undefined)).join('\n');
+}
+
 export const progressRow = ([name, stage]: [string, StageStatus]): string[] => [name, bar(stage), ...describe(stage)];
 
 function bar({ status, done, total }: StageStatus): string {
@@ -59,12 +70,15 @@ function bar({ status, done, total }: StageStatus): string {
   return '█'.repeat(Math.round(share * BAR_WIDTH)).padEnd(BAR_WIDTH, '░');
 }
 
+function rate(per_s: number): string {
+  const [value, unit] = per_s >= 0.5 ? [per_s, 's'] : per_s >= 1 / 60 ? [per_s * 60, 'min'] : [per_s * 3600, 'h'];
+  return `${Number(value.toPrecision(2))}/${unit}`;
+}
+
 function describe({ status, unit, total, done, lost, elapsed_s, per_s, mean_reward, loss }: StageStatus): string[] {
   if (elapsed_s === undefined) return [status];
   const count = unit === 'model' ? '' : `${done}/${total} ${unit}`;
-  const pace = per_s
-    ? `${per_s.toPrecision(2)}/s, ${duration(Math.max(0, total - done - lost) / per_s)} left`
-    : 'starting';
+  const pace = per_s ? `${rate(per_s)}, ${duration(Math.max(0, total - done - lost) / per_s)} left` : 'starting';
   const state =
     status === 'running' ? pace : `${status} ${status === 'paused' ? 'after' : 'in'} ${duration(elapsed_s)}`;
   const score =

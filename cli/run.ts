@@ -6,7 +6,7 @@ import { displayPath } from '../engine/recipe/yaml-file.ts';
 import type { RunResult } from '../engine/runs/results.ts';
 import { recordReuse } from '../engine/runs/run.ts';
 import type { Store } from '../engine/store/store.ts';
-import { plain, print, printJson } from './output.ts';
+import { commandLine, plain, print, printJson } from './output.ts';
 import { loadAndPlan, type RecipeOptions } from './plan.ts';
 import { requeueOnWarning } from './requeue.ts';
 import { formatMetrics, formatSweeps } from './scores.ts';
@@ -24,9 +24,16 @@ export async function runCommand(recipe: string, options: RunOptions): Promise<v
   if (options.json) printJson(result);
   else print(plain(summary(result)));
   if (result.status === 'done') return;
-  console.log(`The run is ${result.status}. The same command goes on from here.`);
+  const how = result.status === 'failed' ? 'failed' : `is ${result.status}`;
+  console.log(
+    `The run ${how}. Finished work is kept, and this goes on from here:\n  ${resumeCommand(recipe, options)}`,
+  );
   process.exitCode = 1;
 }
+
+/** Without `--fresh`, which would start its stage over if that has finished. The store remembers it. */
+const resumeCommand = (recipe: string, { set = [], config }: RunOptions) =>
+  commandLine(['run', recipe, ...set.flatMap((value) => ['--set', value]), ...(config ? ['--config', config] : [])]);
 
 /** A run that would reuse every stage needs no server. */
 export async function runOrReuse(

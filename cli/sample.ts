@@ -1,15 +1,12 @@
 import { pipeline } from 'node:stream/promises';
-import { lookup, range } from '../engine/collections.ts';
+import { range } from '../engine/collections.ts';
 import { ignoring, UsageError } from '../engine/errors.ts';
 import { withFeedback } from '../engine/generation/feedback.ts';
 import { sampler } from '../engine/generation/sampler.ts';
 import { suggest } from '../engine/recipe/faults.ts';
-import { type Experiment, loadRecipe } from '../engine/recipe/load.ts';
-import { plan } from '../engine/runs/plan.ts';
-import { withGenerations } from '../engine/runs/run.ts';
-import { readManifest } from '../engine/runs/stage-job.ts';
+import { loadRecipe } from '../engine/recipe/load.ts';
+import { finishedManifests } from '../engine/runs/plan.ts';
 import type { Generate } from '../engine/stages/generate.ts';
-import type { Manifest } from '../engine/stages/stage.ts';
 import { Store } from '../engine/store/store.ts';
 
 const LINES_AT_ONCE = 1000;
@@ -27,9 +24,9 @@ export async function sampleCommand(recipe: string, options: { stage?: string; c
   if (!/^\d{1,9}$/.test(options.count ?? '0')) throw new UsageError('--count must be a whole number below 1000000000');
   const count = Number(options.count ?? stage.count);
 
-  const results = stage.feedback ? await finishedStages(experiment) : {};
+  const results = stage.feedback ? await finishedManifests(new Store(), experiment) : undefined;
   const input = (need: string) => {
-    const result = lookup(results, need);
+    const result = results?.get(need);
     if (!result) throw new UsageError(`The weights of ${name} depend on ${need}, which has not run yet.`);
     return result;
   };
@@ -41,16 +38,5 @@ export async function sampleCommand(recipe: string, options: { stage?: string; c
       yield draws.map((axes) => `${JSON.stringify(axes)}\n`).join('');
     }
   }
-  // A reader such as `head` may stop early.
-  process.stdout.on('error', ignoring('EPIPE'));
   await pipeline(chunks, process.stdout, { end: false }).catch(ignoring('EPIPE'));
-}
-
-async function finishedStages(experiment: Experiment): Promise<Record<string, Manifest>> {
-  const store = new Store();
-  const results: Record<string, Manifest> = {};
-  for (const stage of await plan(store, await withGenerations(store, experiment))) {
-    if (stage.action === 'reuse' && 'ref' in stage.end) results[stage.name] = await readManifest(store, stage.end.ref);
-  }
-  return results;
 }

@@ -4,6 +4,7 @@ import { chmodSync, copyFileSync, rmSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
 import { bundleCommand } from './bundle-command.mjs';
+import { editorSchema } from './editor-schema.mjs';
 
 rmSync('dist', { recursive: true, force: true });
 execFileSync('node_modules/.bin/tsc', { stdio: 'inherit' });
@@ -12,7 +13,7 @@ chmodSync('dist/cli/main.js', 0o755);
 copyFileSync('engine/view/style.css', 'dist/view.css');
 
 const { Recipe } = await import('../dist/schemas/recipe.js');
-writeFileSync('dist/recipe.schema.json', JSON.stringify(Recipe, null, 2));
+writeFileSync('dist/recipe.schema.json', JSON.stringify(editorSchema(Recipe), null, 2));
 
 const workflowsPath = resolve('dist/workflows/index.js');
 const { code } = await bundleWorkflowCode({ workflowsPath, logger: new DefaultLogger('WARN') });

@@ -19,6 +19,14 @@ test('a run does only the work that an edit touches', async () => {
     return [asked, ...Object.keys(stages).filter((name) => !stages[name].reused)];
   };
 
+  const why = async (...args) => {
+    const { stdout } = await folder.tmax('plan', 'recipe.yaml', ...args);
+    return /Why, since the last run:\n(.*?)\n\n/s
+      .exec(`${stdout}\n`)[1]
+      .split(/\s*\n\s*|\s{2,}/)
+      .slice(1);
+  };
+
   expect(await work()).toEqual(['aabb', 'mine', 'solved', 'sound']);
   expect(await work()).toEqual(['']);
   expect((await folder.plan()).solved.notes[0]).toContain('known only by its name');
@@ -27,15 +35,28 @@ test('a run does only the work that an edit touches', async () => {
   const harmless = ['name=other', 'seed=7', 'sandbox.concurrency=1', 'models.agent.base_url=http://127.0.0.1:1/v1'];
   expect(await work(...harmless.flatMap((value) => ['--set', value]))).toEqual(['']);
 
+  // Of the edits, only the one that costs something is named.
+  const edits = [...harmless.slice(1), 'stages.solved.attempts=3'].flatMap((value) => ['--set', value]);
+  expect(await why(...edits)).toEqual(['solved', 'stages.solved.attempts: 2 → 3']);
   expect(await work('--set', 'stages.solved.attempts=3')).toEqual(['ab', 'solved']);
 
   await folder.write({ 'tasks/b/instruction.md': 'b: reworded.' });
+  expect(await why()).toEqual([
+    ...['mine', 'tasks changed: b'],
+    ...['solved', 'stages.solved.attempts: 3 → 2', 'its input from mine is new'],
+    ...['sound', 'its input from mine is new'],
+  ]);
   expect(await work()).toEqual(['bb', 'mine', 'solved', 'sound']);
   expect((await folder.events()).filter(({ stage, event }) => stage === 'sound' && event === 'item')).toHaveLength(3);
 
   await folder.write({ 'prompts.yaml': 'system: Be thorough.' });
+  expect(await why()).toEqual(['solved', 'stages.solved.prompts: ./prompts.yaml has changed']);
   expect(await work()).toEqual(['aabb', 'solved']);
-  expect((await folder.plan('--set', 'models.agent.revision=v2')).solved).toMatchObject({ action: 'run', pending: 4 });
+  expect((await folder.plan('--set', 'models.agent.revision=v2')).solved).toMatchObject({
+    action: 'run',
+    pending: 4,
+    causes: [{ kind: 'setting', path: 'models.agent.revision', now: 'v2' }],
+  });
 
   const before = (await folder.run()).stages.solved.dir;
   expect(await work('--fresh', 'solved')).toEqual(['aabb', 'solved']);
@@ -47,6 +68,7 @@ test('a run does only the work that an edit touches', async () => {
   // A fresh stage that is unfinished goes on under the same command.
   expect((await folder.plan('--set', 'stages.solved.attempts=3', '--fresh', 'solved')).solved).toMatchObject({
     pending: 2,
+    causes: [{ path: 'stages.solved.attempts', before: 2, now: 3 }],
   });
 });
 

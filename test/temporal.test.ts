@@ -76,5 +76,5 @@ test('independent stages run side by side, and Ctrl-C cancels them and leaves no
     stages: { mine: { status: 'done' }, solved: cancelled, other: cancelled },
   });
   expect(await folder.containers()).toEqual([]);
-  expect((await folder.plan()).solved).toMatchObject({ pending: 2 });
+  expect((await folder.plan()).solved).toMatchObject({ pending: 2, causes: [{ kind: 'unfinished' }] });
 });

@@ -51,8 +51,7 @@ export async function estimate(
     const forecast = forecastOf(uses);
     if (stage.action === 'reuse') {
       estimates.set(name, totalOf([]));
-      if (forecast.tasks && !isOver && 'ref' in stage.end)
-        tasks.set(name, (await readManifest(store, stage.end.ref)).tasks?.length ?? 0);
+      if (forecast.tasks && !isOver) tasks.set(name, (await readManifest(store, stage.end.ref)).tasks?.length ?? 0);
       continue;
     }
     const settings = stages.find((each) => each.name === name)?.settings;

@@ -10,7 +10,7 @@ import type { ResolvedSandbox } from '../stages/stage.ts';
 import { variablesKey } from '../tasks/variables.ts';
 import { resolveGpus } from './gpus.ts';
 import { Layers } from './layers.ts';
-import { Findings, Scope } from './scope.ts';
+import { Findings, type Origin, Scope } from './scope.ts';
 import { type Variant, variantsOf } from './sweep.ts';
 import { type Violation, violations } from './validate.ts';
 import { parseName } from './variant-name.ts';
@@ -26,6 +26,7 @@ export interface ResolvedStage {
   generation: number;
   gpus: Gpus;
   settings: unknown;
+  origin?: Origin;
   /** What it checks before it starts. */
   separations?: Separation[];
 }
@@ -117,15 +118,17 @@ async function resolveStage(variant: Variant, recipe: Recipe, findings: Findings
   const gpus = resolveGpus(variant.stage, stage, recipe, findings);
   const scope = new Scope(variant.stage, recipe, findings, gpus);
   const settings = await kind.resolve(stage, scope);
+  const seed = stage.seed ?? recipe.seed;
   return {
     name: variant.name,
     uses: stage.uses,
     needs: [...scope.needs],
     models: scope.models,
-    seed: stage.seed ?? recipe.seed,
+    seed,
     generation: 0,
     gpus,
     settings,
+    origin: { ...scope.origin, settings: { ...stage, seed, gpus: undefined } },
   };
 }
 

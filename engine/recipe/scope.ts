@@ -4,10 +4,13 @@ import type { SandboxSettings } from '../../schemas/sandbox.ts';
 import { PRODUCTS, type Product } from '../../schemas/stages/index.ts';
 import { lookup } from '../collections.ts';
 import { UsageError } from '../errors.ts';
+import { keyOf } from '../hash.ts';
 import type { ModelSource, WeightsSource } from '../models/source.ts';
 import { resolveWeights } from '../models/weights.ts';
+import { exists } from '../store/store.ts';
 import { Faults, faultLine, type KeyPath, suggest } from './faults.ts';
-import type { Layers } from './layers.ts';
+import { type Layers, valueAt } from './layers.ts';
+import { resolvePath } from './yaml-file.ts';
 
 /** The faults of one recipe, gathered so that all of them are reported at once. */
 export class Findings {
@@ -54,12 +57,22 @@ export class Findings {
   }
 }
 
+/** What a stage was made from, in the recipe's own words, for a plan to say what has changed. It goes into no key. */
+export interface Origin {
+  /** The models that the stage names, by name. */
+  models: Recipe['models'];
+  settings: object;
+  /** By the path of each setting that names a file, a folder or something remote: that name, and what it held. */
+  contents: Record<string, { name: string; digest: string }>;
+}
+
 /** What one stage sees while it turns the names and paths in its settings into what they stand for. */
 export class Scope {
   /** The stages that this one names. */
   readonly needs = new Set<string>();
   /** The models that it names. */
   readonly models: ModelSource[] = [];
+  readonly origin: Omit<Origin, 'settings'> = { models: {}, contents: {} };
   readonly #name: string;
   readonly #recipe: Recipe;
   readonly #findings: Findings;
@@ -73,7 +86,20 @@ export class Scope {
   }
 
   resolve<T>(key: string | KeyPath, resolve: (folder: string) => T | Promise<T>): Promise<T> {
-    return this.#findings.resolve(['stages', this.#name].concat(key), resolve);
+    const path = this.#pathOf(key);
+    return this.#findings.resolve(path, async (folder) => {
+      const content = await resolve(folder);
+      const name = valueAt(this.#findings.layers.data, path);
+      if (typeof name !== 'string' || !(content instanceof Object)) return content;
+      // Any other word is the name of something that ships with the package.
+      if (/[./]/.test(name) || (await exists(resolvePath(folder, name))))
+        this.origin.contents[path.join('.')] = { name, digest: keyOf(content) };
+      return content;
+    });
+  }
+
+  #pathOf(key: string | KeyPath): KeyPath {
+    return ['stages', this.#name].concat(key);
   }
 
   fault(key: string | KeyPath, message: string): Promise<never> {
@@ -115,13 +141,17 @@ export class Scope {
   }
 
   async model(key: string | KeyPath, name: string): Promise<ModelSource> {
-    const source = await this.resolve<ModelSource>(key, () => {
+    const source = await this.#findings.resolve<ModelSource>(this.#pathOf(key), () => {
       const model = lookup(this.#recipe.models, name);
       if (!model) return this.#trained(name);
-      if (model.provider === 'huggingface') {
-        return this.#findings.resolve(['models', name, 'model'], (folder) => resolveWeights(model, folder));
-      }
-      return model;
+      this.origin.models[name] = model;
+      if (model.provider !== 'huggingface') return model;
+      const path = ['models', name, 'model'];
+      return this.#findings.resolve(path, async (folder) => {
+        const weights = await resolveWeights(model, folder);
+        this.origin.contents[path.join('.')] = { name: model.model, digest: weights.id };
+        return weights;
+      });
     });
     this.models.push(source);
     return source;

@@ -32,6 +32,13 @@ export function validated<T extends TSchema>(schema: T, source: Source): Static<
   return source.data;
 }
 
+/** For a schema in which every key is optional or has a default. */
+export function defaultsOf<T extends TSchema>(schema: T): Static<T> {
+  const data = {};
+  violations(schema, data);
+  return data;
+}
+
 export function throwIfAny(source: Source, found: Violation[]): void {
   if (found.length > 0)
     throw new Faults(found.map(({ path, message }) => faultLine(source.locate(path), path, message)));
