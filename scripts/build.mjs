@@ -1,4 +1,4 @@
-// Compiles the source, and writes what is derived from it: the workflow bundle and the recipe's JSON Schema.
+// Compiles the source, and writes what is derived from it: the schemas' checks and JSON Schema, and the workflow bundle.
 import { execFileSync } from 'node:child_process';
 import { chmodSync, copyFileSync, rmSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
@@ -12,6 +12,7 @@ await bundleCommand('dist/cli/main.js', ['dist/engine/tasks/batch-thread.js']);
 chmodSync('dist/cli/main.js', 0o755);
 copyFileSync('engine/view/style.css', 'dist/view.css');
 
+await import('./precompile-checks.mjs');
 const { Recipe } = await import('../dist/schemas/recipe.js');
 writeFileSync('dist/recipe.schema.json', JSON.stringify(editorSchema(Recipe), null, 2));
 

@@ -5,9 +5,13 @@ import { build } from 'esbuild';
 /** The libraries that reading a recipe needs. Loading their hundreds of files one by one was most of `tmax plan`. */
 const INLINED = [
   '@sinclair/typebox',
-  'ajv',
   'commander',
+  'csv-stringify',
+  'env-paths',
+  'fastest-levenshtein',
   'liquidjs',
+  'p-limit',
+  'safe-stable-stringify',
   'lru-cache',
   'picomatch',
   'pure-rand',

@@ -5,18 +5,21 @@ import type Docker from 'dockerode';
 import { messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { packagePath } from '../paths.ts';
-import { buildImage, findImage, follow, pullImage } from '../sandbox/docker-images.ts';
 import { aptInstall, isRoot, mustRun, onPath, run, type Say } from './commands.ts';
 
 const FOLDER = packagePath('recipes', 'images', 'base');
 const OFFICIAL = { repo: 'debian', tag: '12-slim' };
 const DEBIAN = `${OFFICIAL.repo}:${OFFICIAL.tag}`;
 
+// Reading a recipe needs the image's name, and none of the libraries that build it.
+const images = () => import('../sandbox/docker-images.ts');
+
 /** The image of tasks made from templates. Its tag is the hash of its definition, so any host can make it. */
 export const baseImageName = async (): Promise<string> =>
   `tmax-base:${keyOf([await readFile(join(FOLDER, 'Dockerfile'), 'utf8')]).slice(0, 12)}`;
 
 export async function ensureBaseImage(docker: Docker, say?: Say): Promise<Docker.ImageInspectInfo> {
+  const { buildImage, findImage } = await images();
   const tag = await baseImageName();
   const existing = await findImage(docker, tag);
   if (!existing || say) await ensureDebian(docker, say);
@@ -31,6 +34,7 @@ export async function ensureBaseImage(docker: Docker, say?: Say): Promise<Docker
  * either way, so that the Dockerfile of a generated task builds here as it does anywhere.
  */
 async function ensureDebian(docker: Docker, say?: Say): Promise<void> {
+  const { findImage, follow, pullImage } = await images();
   if (await findImage(docker, DEBIAN)) return;
   const failure = await pullImage(docker, DEBIAN).catch(messageOf);
   if (!failure) return;

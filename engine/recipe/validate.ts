@@ -1,5 +1,6 @@
 import type { Static, TSchema } from '@sinclair/typebox';
-import { Ajv, type ErrorObject } from 'ajv';
+import type { ErrorObject } from 'ajv';
+import { checkerOf } from './checker.ts';
 import { Faults, faultLine, type KeyPath, suggest } from './faults.ts';
 import type { Source } from './yaml-file.ts';
 
@@ -8,21 +9,9 @@ export interface Violation {
   message: string;
 }
 
-// Each schema runs about once in a process, so the time to compile it is what counts.
-const ajv = new Ajv({
-  allErrors: true,
-  useDefaults: true,
-  verbose: true,
-  strict: false,
-  strictNumbers: true,
-  meta: false,
-  validateSchema: false,
-  code: { optimize: false },
-});
-
 /** Fills in the defaults, in place, and says what is wrong. */
 export function violations(schema: TSchema, data: unknown): Violation[] {
-  const check = ajv.compile(schema);
+  const check = checkerOf(schema);
   check(data);
   return (check.errors ?? []).filter(({ keyword }) => keyword !== 'if' && keyword !== 'propertyNames').map(explain);
 }

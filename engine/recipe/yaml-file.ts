@@ -1,6 +1,7 @@
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { dirname, relative, resolve } from 'node:path';
+import { LRUCache } from 'lru-cache';
 import { type Document, isAlias, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument } from 'yaml';
 import { isRecord } from '../collections.ts';
 import { ignoring, messageOf, UsageError } from '../errors.ts';
@@ -16,6 +17,17 @@ const HIDDEN_CAUSES: [RegExp, string][] = [
   [/^```/m, 'has a Markdown code fence; keep only what is inside it'],
   [/^ *\t|:\u00a0|^ *\u00a0/m, 'has a tab or a no-break space where YAML needs plain spaces'],
 ];
+
+// Stages often read the same prompts and templates.
+const parsed = new LRUCache<string, { document: Document; lineCounter: LineCounter }>({
+  max: 64,
+  maxSize: MAX_BYTES,
+  sizeCalculation: (_, text) => text.length + 1,
+  memoMethod(text: string) {
+    const lineCounter = new LineCounter();
+    return { lineCounter, document: parseDocument(text, { lineCounter, merge: true, prettyErrors: false }) };
+  },
+});
 
 /** Data, and where each part of it was written. */
 export interface Source {
@@ -52,12 +64,7 @@ export async function readYaml(path: string): Promise<Source> {
   const file = displayPath(path);
   if ((await stat(path)).size > MAX_BYTES) throw new Faults([`${file}: is larger than the limit of 2 MiB`]);
   const text = decodeText(await readFile(path), file).replaceAll('\r', '\n');
-  const lineCounter = new LineCounter();
-  const document = parseDocument(text, {
-    lineCounter,
-    merge: true,
-    prettyErrors: false,
-  });
+  const { document, lineCounter } = parsed.memo(text);
   const place = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
   const problems = [...document.errors, ...document.warnings];
   for (const [pattern, cause] of problems.length > 0 ? HIDDEN_CAUSES : []) {
