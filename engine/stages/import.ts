@@ -59,7 +59,7 @@ export const importTasks: StageKind<'import', Import> = {
       }
       const folders = select(taskFolders(path), local.selection);
       if (folders.length > FEW_TASKS) return { ...local, stamp: await stampTasks(folders), count: folders.length };
-      const found = await readTasks(folders, byPath);
+      const { found } = await readTasks(folders, byPath);
       return { found: found.map((task, at) => ({ ...(folders[at] as TaskFolder), ...task })) };
     });
   },
@@ -91,9 +91,10 @@ function datasetJob(dataset: Dataset, { store, sandbox }: StageContext): Job {
   const item = `${itemRef('datasets', keyOf({ VERSION, ...dataset, path }))}.json`;
   const label = 'stamp' in dataset ? byPath : ({ name }: TaskFolder) => name;
   const perform = async (_: number[], { signal, emit }: WorkContext) => {
-    const found = await withScratch(store, async (scratch) =>
+    const { found, stamp } = await withScratch(store, async (scratch) =>
       readTasks(await foldersOf(dataset, scratch, signal), label, { store, signal }),
     );
+    if ('stamp' in dataset && stamp !== dataset.stamp) throw changed(dataset.path);
     checkVariables(found, sandbox.allow_env);
     await store.commitJson(item, refsOf(found));
     emit({ event: 'item' });
@@ -115,12 +116,7 @@ async function withoutFaultyKeys(settings: StageSettings<'import'>, scope: Scope
 
 async function foldersOf(source: Dataset, scratch: string, signal: AbortSignal): Promise<TaskFolder[]> {
   if ('remote' in source) return fetchRemote(source.remote, scratch, signal);
-  if ('stamp' in source) {
-    const folders = select(taskFolders(source.path), source.selection);
-    // An edit changes the stamp for good, but a task that was added may be taken away again.
-    if (folders.length !== source.count) throw changed(source.path);
-    return folders;
-  }
+  if ('stamp' in source) return select(taskFolders(source.path), source.selection);
   if ((await digestFile(source.path)) !== source.archive_digest) throw changed(source.path);
   const { unpackTasks } = await import('../datasets/archives.ts');
   return select(await unpackTasks([source.path], scratch, signal), source.selection);

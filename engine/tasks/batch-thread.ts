@@ -3,4 +3,6 @@ import { batchJobs } from './batches.ts';
 
 const { job, storeRoot }: { job: keyof typeof batchJobs; storeRoot?: string } = workerData;
 
-parentPort?.on('message', async (batch) => parentPort?.postMessage(await batchJobs[job](batch, storeRoot)));
+parentPort?.on('message', async ({ id, batch }) =>
+  parentPort?.postMessage({ id, result: await batchJobs[job](batch, storeRoot) }),
+);

@@ -12,6 +12,7 @@ import {
   readFileSync,
   readlinkSync,
   readSync,
+  type Stats,
 } from 'node:fs';
 import { chmod, mkdir, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
@@ -89,14 +90,24 @@ export function walkTask(root: string, parts: Parts, top = entriesIn(root)): [st
 
 export const isHarborPart: Parts = (name) => HARBOR_PARTS.includes(name);
 
+/** Is told of each entry that `walkTask` gives, in its order. */
+export type OnEntry = (path: string, stats: Stats) => void;
+
 /** Links are recorded, never followed, so a task cannot bring in a file of the host. */
-export async function listTaskFiles(root: string, parts = isHarborPart, top?: Dirent[]): Promise<TaskFile[]> {
+export async function listTaskFiles(
+  root: string,
+  parts = isHarborPart,
+  top?: Dirent[],
+  onEntry?: OnEntry,
+): Promise<TaskFile[]> {
   let total = 0;
   const readFile = (path: string): TaskFile => {
     const source = `${root}/${path}`;
     const descriptor = openSync(source, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
     try {
-      const { size, mode } = fstatSync(descriptor);
+      const stats = fstatSync(descriptor);
+      onEntry?.(path, stats);
+      const { size, mode } = stats;
       total += size;
       if (isText(path) && size > MAX_TEXT_BYTES) throw new UsageError(`${path} is larger than the limit of 16 MiB`);
       if (total > MAX_TASK_BYTES) throw new UsageError('is larger than the limit of 16 GiB');
@@ -110,6 +121,7 @@ export async function listTaskFiles(root: string, parts = isHarborPart, top?: Di
   };
   const files = walkTask(root, parts, top).map(([path, entry]): TaskFile => {
     if (entry.isFile()) return readFile(path);
+    onEntry?.(path, lstatSync(`${root}/${path}`));
     if (entry.isDirectory()) return { path, type: 'folder' };
     if (!entry.isSymbolicLink()) throw new UsageError(`${path} is not a file, a folder or a link`);
     if (isText(path) || STRUCTURE.test(path)) throw new UsageError(`${path} is a link; put the real thing there`);

@@ -1,8 +1,10 @@
 import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
+import { setImmediate } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import { crc32 } from 'node:zlib';
 import { mapLimit } from '../async.ts';
+import { range } from '../collections.ts';
 import { UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { packagePath } from '../paths.ts';
@@ -14,8 +16,10 @@ import type { TaskFolder } from './discover.ts';
 const MEAN_BATCH = 256;
 /** With fewer tasks, starting the threads takes longer than they save. */
 const TASKS_FOR_THREADS = 2000;
-/** This one among them, which has the code loaded already. */
-const MAX_THREADS = 4;
+const MAX_CORES = 4;
+/** Much of a very large corpus is not in the page cache. More threads than cores then wait for the disk side by side. */
+const TASKS_FOR_EXTRA_THREAD = 30_000;
+const MAX_THREADS = 8;
 
 type Jobs = typeof batchJobs;
 
@@ -28,17 +32,19 @@ interface Intake {
 /** Stands for the tasks' files as they are now, by their sizes and times. */
 export const stampTasks = async (folders: TaskFolder[]): Promise<string> => keyOf(await inBatches('stamp', folders));
 
-/** Reads each task once. Every faulty one is reported, under the label that `label` gives it. */
+/** Reads each task once, and gives the stamp of what it read. Every faulty one is reported, under the label that `label` gives it. */
 export async function readTasks(
   folders: TaskFolder[],
   label: (task: TaskFolder) => string,
   intake?: Intake,
-): Promise<FoundTask[]> {
-  const results = (await inBatches('read', folders, intake)).flat();
+): Promise<{ found: FoundTask[]; stamp: string }> {
+  const batches = await inBatches('read', folders, intake);
+  const results = batches.flatMap(({ results }) => results);
   const faults = folders.flatMap((task, at) =>
     typeof results[at] === 'string' ? [`${label(task)}: ${results[at]}`] : [],
   );
-  if (faults.length === 0) return withUniqueNames(results as FoundTask[], folders);
+  if (faults.length === 0)
+    return { found: withUniqueNames(results as FoundTask[], folders), stamp: keyOf(batches.map(({ stamp }) => stamp)) };
   const others = folders.length - faults.length;
   const wayOut = others > 0 ? [`To go on with the other ${others}, name these under exclude.`] : [];
   throw new Faults([...faults.sort(), ...wayOut]);
@@ -47,25 +53,35 @@ export async function readTasks(
 async function inBatches<Job extends keyof Jobs>(job: Job, folders: TaskFolder[], { store, signal }: Intake = {}) {
   type Result = Awaited<ReturnType<Jobs[Job]>>;
   const storeRoot = store?.root;
-  const count = folders.length < TASKS_FOR_THREADS ? 1 : Math.min(availableParallelism(), MAX_THREADS);
-  const threads = Array.from(
-    { length: count - 1 },
-    () => new Worker(packagePath('dist/engine/tasks/batch-thread.js'), { workerData: { job, storeRoot } }),
-  );
-  const idle = [...threads];
+  const threads = range(threadsFor(folders.length) - 1).map(() => startThread(job, storeRoot));
+  // Each has a second batch in hand, since this thread, which hands them out, is busy with one of its own.
+  const idle = [...threads, ...threads];
   try {
-    return await mapLimit(batchesOf(folders), count, async (batch): Promise<Result> => {
+    return await mapLimit([...batchesOf(folders).entries()], idle.length + 1, async ([id, batch]): Promise<Result> => {
       signal?.throwIfAborted();
       const thread = idle.pop();
-      if (!thread) return (await batchJobs[job](batch, storeRoot)) as Result;
-      thread.postMessage(batch);
-      const [result] = await once(thread, 'message', { signal });
+      // The pause lets in the other threads' replies.
+      if (!thread) return (await batchJobs[job](batch, storeRoot).finally(setImmediate)) as Result;
+      thread.postMessage({ id, batch });
+      const [result] = await once(thread, `result ${id}`, { signal });
       idle.push(thread);
       return result;
     });
   } finally {
     await Promise.all(threads.map((thread) => thread.terminate()));
   }
+}
+
+/** This one among them, which has the code loaded already. */
+function threadsFor(tasks: number): number {
+  if (tasks < TASKS_FOR_THREADS) return 1;
+  const extra = Math.floor(tasks / TASKS_FOR_EXTRA_THREAD);
+  return Math.min(Math.min(availableParallelism(), MAX_CORES) + extra, MAX_THREADS);
+}
+
+function startThread(job: keyof Jobs, storeRoot: string | undefined): Worker {
+  const thread = new Worker(packagePath('dist/engine/tasks/batch-thread.js'), { workerData: { job, storeRoot } });
+  return thread.on('message', ({ id, result }) => thread.emit(`result ${id}`, result));
 }
 
 /** Names decide where batches end, so that adding a task to a corpus changes one pack and not all that follow. */

@@ -5,6 +5,7 @@ import {
   entriesIn,
   isHarborPart,
   listTaskFiles,
+  type OnEntry,
   type Parts,
   type TaskFile,
   textFile,
@@ -37,21 +38,18 @@ export const layoutOf = (names: string[]): Layout | undefined => LAYOUTS.find(({
 const layoutIn = (top: Dirent[]) => layoutOf(top.map(({ name }) => name));
 
 /** A task's files in Harbor's layout, whichever it was written in. */
-export async function readTaskFolder(folder: string): Promise<TaskFile[]> {
+export async function readTaskFolder(folder: string, onEntry?: OnEntry): Promise<TaskFile[]> {
   const top = entriesIn(folder);
   const layout = layoutIn(top);
   if (!layout) throw new UsageError('task.toml is missing');
-  return layout.toHarbor(await listTaskFiles(folder, layout.parts, top));
+  return layout.toHarbor(await listTaskFiles(folder, layout.parts, top, onEntry));
 }
 
-/** It changes whenever one of the task's files does, and takes no reading of them. */
-export function stampOf(folder: string): string {
+/** Tells `onEntry` what `readTaskFolder` would, and reads no file. */
+export function statTaskFolder(folder: string, onEntry: OnEntry): void {
   const top = entriesIn(folder);
-  const stamps = walkTask(folder, layoutIn(top)?.parts ?? isHarborPart, top).map(([path]) => {
-    const { ino, size, mtimeMs, ctimeMs } = lstatSync(`${folder}/${path}`);
-    return `${path}\0${ino} ${size} ${mtimeMs} ${ctimeMs}`;
-  });
-  return stamps.join('\0');
+  for (const [path] of walkTask(folder, layoutIn(top)?.parts ?? isHarborPart, top))
+    onEntry(path, lstatSync(`${folder}/${path}`));
 }
 
 /** As TMax releases R2E-Gym: Harbor's layout, with the name of an image in place of task.toml. */

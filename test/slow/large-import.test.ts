@@ -2,6 +2,8 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { range } from '../../engine/collections.ts';
+import { loadRecipe } from '../../engine/recipe/load.ts';
+import { StageJob } from '../../engine/runs/stage-job.ts';
 import { Store } from '../../engine/store/store.ts';
 import { loadTask, mapTasks } from '../../engine/tasks/library.ts';
 import { project, readJson, task } from '../support/project.ts';
@@ -28,4 +30,11 @@ test('a large folder is packed, read back whole, and imported again only when it
   expect((await folder.plan()).mine.action).toBe('reuse');
   await folder.write({ 'tasks/t1234/instruction.md': 't1234: write 43 to /app/answer.' });
   expect((await folder.plan()).mine.action).toBe('run');
+
+  // A worker must not store what it reads under the stamp of what the recipe saw: this file may be taken away again.
+  const job = await StageJob.create(store, await loadRecipe({ recipe: join(folder.root, 'recipe.yaml') }), 'mine', {});
+  await folder.write({ 'tasks/t0007/tests/added': '' });
+  await expect(job.work()[0].perform([0], { signal: new AbortController().signal })).rejects.toThrow(
+    'changed after the run started',
+  );
 });
