@@ -1,6 +1,7 @@
 import { readdir, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { range } from '../engine/collections.ts';
 import { loadRecipe } from '../engine/recipe/load.ts';
 import { findGarbage } from '../engine/runs/gc.ts';
 import { readExperiment } from '../engine/runs/run.ts';
@@ -19,6 +20,14 @@ test('the first commit wins, and a failed one leaves nothing', async () => {
     await Promise.all([store.commit('a/item', holding(value)), store.commitJson('a/file', value)]);
   expect([await store.read('a/item', 'value.json'), await store.read('a/file')]).toEqual([1, 1]);
   expect(await readdir(store.path('drafts'))).toEqual([]);
+});
+
+test('the store finds the same items whether it lists their folder or asks for each', async () => {
+  const store = await newStore();
+  const refs = ['many', 'absent'].flatMap((folder) => range(100).map((n) => `${folder}/${n}`));
+  const stored = ['many/3', 'many/99', 'few/1'];
+  for (const ref of [...stored, 'many/other']) await store.commitJson(ref, {});
+  expect(await store.present([...refs, 'few/1', 'few/2'])).toEqual(new Set(stored));
 });
 
 test('a writer that was taken over can add nothing, even in the middle of a write', async () => {

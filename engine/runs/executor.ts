@@ -1,11 +1,10 @@
-import { readdir } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { basename } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import type { Price } from '../../schemas/models.ts';
 import type { Lost } from '../agent/outcome.ts';
-import { ignoring, isExplained, messageOf } from '../errors.ts';
+import { isExplained, messageOf } from '../errors.ts';
 import type { HostHealth } from '../hosts/health.ts';
 import { replaceFile } from '../hosts/lookups.ts';
 import { checkCounted, costOf } from '../models/cost.ts';
@@ -67,8 +66,8 @@ interface OpenRun {
   experiment: Experiment;
   openSandbox: SandboxOpener;
   ledger: Ledger;
-  /** Brings the limit on sandboxes up to date. */
-  refresh(): Promise<unknown>;
+  /** Reads what the user last asked for, unless that was done within `maxAge_ms`, and sets the limit on sandboxes to it. */
+  control(maxAge_ms?: number): Promise<Control>;
 }
 
 /** What an executor needs from the process that it runs in. */
@@ -137,14 +136,14 @@ export class Executor {
       if (isWhole) await check();
     };
 
-    await run.refresh();
-    const refreshing = setInterval(() => run.refresh().catch(() => {}), CONTROL_MS);
+    const refreshing = setInterval(() => run.control(CONTROL_MS / 2).catch(() => {}), CONTROL_MS);
     try {
       for (const position of request.positions) {
         // A worker that was already polling when its host failed is still given work.
         if (health?.fault) break;
+        const { paused } = await run.control();
         // The first item always starts: the file may lag behind a resume, and a shard that got nothing done would spin.
-        if (batch.report.performed > 0 && (await this.#store.find<Control>(controlRef(request.run)))?.paused) break;
+        if (paused && batch.report.performed > 0) break;
         batch.position = position;
         // An earlier try, or another run, may have made some since the list was written.
         const missing = await job.missing(work, isWhole ? pending : [pending[position] as number]);
@@ -228,7 +227,7 @@ export class Executor {
 
   /** So that a few bad tasks at the front, which look like an outage, do not stop every try. */
   async #untriedFirst(request: StageRef, { items }: Work, indexes: number[]): Promise<number[]> {
-    const lost = new Set(await readdir(this.#store.path(request.run.folder, 'lost')).catch(ignoring('ENOENT')));
+    const lost = new Set(await this.#store.list(request.run.folder, 'lost'));
     const wasLost = (index: number) => lost.size > 0 && lost.has(basename(lostRef(request, items[index] as Ref)));
     return [...indexes.filter((index) => !wasLost(index)), ...indexes.filter(wasLost)];
   }
@@ -242,15 +241,18 @@ export class Executor {
     const experiment = await readExperiment(this.#store, run);
     const { sandbox } = experiment;
     const slots = pLimit(sandbox.concurrency);
-    let refreshed = Number.NEGATIVE_INFINITY;
+    let control: Control = { paused: false, concurrency: sandbox.concurrency };
+    let lastRead = Number.NEGATIVE_INFINITY;
     return {
       experiment,
       openSandbox: sandboxOpener(sandbox, () => this.#backend(sandbox.backend), slots),
       ledger: spending(this.#store, experiment.name),
-      refresh: async () => {
-        if (performance.now() - refreshed < CONTROL_MS / 2) return;
-        refreshed = performance.now();
-        slots.concurrency = ((await this.#store.find<Control>(controlRef(run))) ?? sandbox).concurrency;
+      control: async (maxAge_ms = 0) => {
+        if (performance.now() - lastRead < maxAge_ms) return control;
+        lastRead = performance.now();
+        control = (await this.#store.find<Control>(controlRef(run))) ?? control;
+        slots.concurrency = control.concurrency;
+        return control;
       },
     };
   }

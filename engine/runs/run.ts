@@ -1,7 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { FatalError, ignoring, UsageError } from '../errors.ts';
+import { FatalError, UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { suggest } from '../recipe/faults.ts';
 import type { Experiment } from '../recipe/load.ts';
@@ -15,7 +14,7 @@ const freshMarks = (experiment: Experiment, stage: string) => `runs/${experiment
 /** Gives each stage the generation that `--fresh` last started for it. */
 export async function withGenerations(store: Store, experiment: Experiment): Promise<Experiment> {
   const stages = experiment.stages.map(async (stage) => {
-    const marks = (await readdir(store.path(freshMarks(experiment, stage.name))).catch(ignoring('ENOENT'))) ?? [];
+    const marks = await store.list(freshMarks(experiment, stage.name));
     return { ...stage, generation: Math.max(0, ...marks.map((mark) => Number(mark) || 0)) };
   });
   return { ...experiment, stages: await Promise.all(stages) };
@@ -78,16 +77,14 @@ export function outline(
 
 /** The folders of the runs of one name, newest first. */
 export async function runsOf(store: Store, name: string): Promise<Ref[]> {
-  const entries = (await readdir(store.path('runs', name)).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
-  return entries
+  return (await store.list('runs', name))
     .filter((entry) => /^\d{8}T/.test(entry))
     .sort()
     .reverse()
     .map((entry) => `runs/${name}/${entry}`);
 }
 
-export const runNames = async (store: Store): Promise<string[]> =>
-  (await readdir(store.path('runs')).catch(ignoring('ENOENT'))) ?? [];
+export const runNames = (store: Store): Promise<string[]> => store.list('runs');
 
 const WORST_FIRST: Status[] = ['failed', 'cancelled', 'incomplete', 'done'];
 
@@ -115,6 +112,12 @@ export async function runResult(
   }
   const status = WORST_FIRST.find((worst) => Object.values(stages).some((stage) => stage.status === worst)) ?? 'done';
   return { name: experiment.name, status, stages };
+}
+
+export async function closeRun(store: Store, run: RunRef, ends: Record<string, StageEnd>): Promise<RunResult> {
+  const result = await runResult(store, await readExperiment(store, run), ends);
+  await store.commitJson(`${run.folder}/result.json`, result);
+  return result;
 }
 
 /** A run that only reuses is saved like any other, so that `tmax gc` keeps what it refers to. */

@@ -89,8 +89,8 @@ export class StageJob {
 
   /** Those of the indexes into a piece of work whose items are not in the store. */
   async missing({ items }: Work, indexes = range(items.length)): Promise<number[]> {
-    const present = await mapLimit(indexes, FILES_AT_ONCE, (index) => this.#store.has(items[index] as Ref));
-    return indexes.filter((_, at) => !present[at]);
+    const present = await this.#store.present(indexes.map((index) => items[index] as Ref));
+    return indexes.filter((index) => !present.has(items[index] as Ref));
   }
 
   /** What is missing from each piece of work. */

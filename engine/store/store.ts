@@ -1,9 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { access, link, mkdir, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
-import { dirname, join, resolve } from 'node:path';
+import { basename, dirname, join, resolve } from 'node:path';
+import { FILES_AT_ONCE, mapLimit } from '../async.ts';
+import { groupBy } from '../collections.ts';
 import { ignoring, UsageError } from '../errors.ts';
 
 const FORMAT = 1;
+/** With this many items to look for in one folder, listing it is quicker than asking for each. */
+const ITEMS_FOR_LISTING = 16;
 export const ABANDONED_AFTER_MS = 24 * 3600 * 1000;
 
 /** A path inside the store. It is relative, so it holds on every host, wherever the store is mounted. */
@@ -62,6 +66,25 @@ export class Store {
     return exists(this.path(ref));
   }
 
+  /** Those of `refs` that are in the store. */
+  async present(refs: Ref[]): Promise<Set<Ref>> {
+    const found = new Set<Ref>();
+    const groups = [...groupBy(refs, dirname)];
+    const many = groups.filter(([, members]) => members.length >= ITEMS_FOR_LISTING);
+    const few = groups.flatMap(([, members]) => (members.length < ITEMS_FOR_LISTING ? members : []));
+    await mapLimit(many, FILES_AT_ONCE, async ([folder, members]) => {
+      const names = new Set(await this.list(folder));
+      for (const ref of members) if (names.has(basename(ref))) found.add(ref);
+    });
+    await mapLimit(few, FILES_AT_ONCE, async (ref) => (await this.has(ref)) && found.add(ref));
+    return found;
+  }
+
+  /** The names in a folder, which need not exist. */
+  async list(...ref: Ref[]): Promise<string[]> {
+    return (await readdir(this.path(...ref)).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
+  }
+
   read<T>(...ref: Ref[]): Promise<T> {
     return readJson(this.path(...ref));
   }
@@ -105,7 +128,7 @@ export class Store {
 
   /** Removes the drafts that killed writers left. */
   async #sweep(): Promise<void> {
-    for (const name of (await readdir(this.path('drafts')).catch(ignoring('ENOENT'))) ?? []) {
+    for (const name of await this.list('drafts')) {
       const draft = this.path('drafts', name);
       const modified = (await stat(draft).catch(ignoring('ENOENT')))?.mtimeMs ?? Date.now();
       if (Date.now() - modified > ABANDONED_AFTER_MS) await rm(draft, { recursive: true, force: true });

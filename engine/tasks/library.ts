@@ -37,10 +37,17 @@ export async function taskReader(store: Store): Promise<(task: Pick<TaskRef, 'di
 export const taskFiles = async (store: Store, task: Pick<TaskRef, 'digest'>): Promise<TaskFile[]> =>
   (await taskReader(store))(task);
 
+/** By folder, so that the attempts at a task, which start together, unpack it once. */
+const unpacking = new Map<string, Promise<unknown>>();
+
 /** The task's folder, unpacked if need be. */
 export async function taskFolder(store: Store, digest: string): Promise<string> {
-  if (!(await store.has(taskRef(digest)))) await saveTask(store, await taskFiles(store, { digest }));
-  return store.path(taskRef(digest));
+  const folder = store.path(taskRef(digest));
+  const unpack = async () => (await store.has(taskRef(digest))) || saveTask(store, await taskFiles(store, { digest }));
+  const unpacked = unpacking.get(folder) ?? unpack().finally(() => unpacking.delete(folder));
+  unpacking.set(folder, unpacked);
+  await unpacked;
+  return folder;
 }
 
 // The attempts at a task come close together, and a stored task never changes.

@@ -1,8 +1,7 @@
-import { open, readdir, writeFile } from 'node:fs/promises';
+import { open, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { sum } from '../collections.ts';
-import { ignoring } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { type Store, writeJson } from '../store/store.ts';
 import { contentOf, type TaskFile } from './files.ts';
@@ -77,7 +76,7 @@ const indexed = new Map<string, { packs: Set<string>; places: Map<string, Place>
 
 /** Where each packed task is, by its digest. */
 export async function packedTasks(store: Store): Promise<ReadonlyMap<string, Place>> {
-  const names = new Set((await readdir(store.path(PACKS)).catch(ignoring('ENOENT'))) ?? []);
+  const names = new Set(await store.list(PACKS));
   let known = indexed.get(store.root);
   // A worker can outlive its store.
   if (!known || [...known.packs].some((pack) => !names.has(pack))) known = { packs: new Set(), places: new Map() };
