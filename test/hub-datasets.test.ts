@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { stringify } from 'yaml';
+import { range } from '../engine/collections.ts';
 import { resolveDataset } from '../engine/hub/dataset.ts';
 import { downloadSnapshot } from '../engine/hub/download.ts';
 import { parquetRows } from '../engine/hub/parquet.ts';
@@ -67,4 +68,21 @@ test('a pinned revision gives its own rows, after a rate limit', async () => {
     hub.requests.length === 1 && response.writeHead(429, { ratelimit: '"api";r=0;t=1' }).end();
   expect(await read(revision)).toEqual(rows.map(({ text, bytes }) => ({ text, bytes })));
   await expect(read('main')).rejects.toThrow('a #1.parquet cannot be read as Parquet');
+});
+
+test('each page of a listing has its own time limit', async () => {
+  const hub = await localHub();
+  const paths = range(12).map((n) => `train-${n + 10}.jsonl`);
+  hub.put('datasets/lab/long', empty(...paths));
+  const limits = [];
+  const timeout = vi.spyOn(AbortSignal, 'timeout').mockImplementation(() => {
+    limits.push(new AbortController());
+    return limits.at(-1).signal;
+  });
+  onTestFinished(() => timeout.mockRestore());
+  let asked = 0;
+  // By each request, the limit that began with the one before it has run out.
+  hub.intercept = () => void limits[asked++ - 1]?.abort();
+  expect(await pathsOf({ dataset: 'lab/long' })).toEqual(paths);
+  expect(asked).toBe(4);
 });

@@ -40,8 +40,8 @@ export async function resolveEmbedding(
   if (!/^\w[\w.-]*\/[\w.-]+$/.test(model)) throw new UsageError(`${displayPath(folder)} is not a folder`);
   const { askHub, filesAt } = await import('../hub/snapshot.ts');
   const needed = filesOf(settings.file);
-  const hub = await askHub({ type: 'model', repo: model }, revision, needed, async (pinned, signal) => {
-    const all = await filesAt(pinned, signal);
+  const hub = await askHub({ type: 'model', repo: model }, revision, needed, async (pinned, stop) => {
+    const all = await filesAt(pinned, stop);
     const missing = needed.find((name) => !all.some(({ path }) => path === name));
     if (missing) throw new UsageError(`${model} has no ${missing}`);
     return { ...pinned, files: all.filter(({ path }) => needed.includes(path) || path === weightsOf(settings.file)) };

@@ -11,9 +11,13 @@ export const REFUSALS = [401, 403, 404];
 export const isRefusal = (error: unknown): error is HubApiError =>
   error instanceof HubApiError && REFUSALS.includes(error.statusCode);
 
-/** What every call of `@huggingface/hub` takes. Its `fetch` stops at `signal`, and waits out a rate limit. */
-export function hubOptions(signal: AbortSignal) {
+/** What stops requests: one signal for them all, or a new one for each, such as its own time limit. */
+export type Stop = AbortSignal | (() => AbortSignal);
+
+/** What every call of `@huggingface/hub` takes. Its `fetch` ends at `stop`, and waits out a rate limit. */
+export function hubOptions(stop: Stop) {
   const patientFetch: typeof fetch = async (url, init) => {
+    const signal = typeof stop === 'function' ? stop() : stop;
     for (let tries = 1; ; tries++) {
       const response = await fetch(url, { ...init, signal: init?.signal ?? signal });
       if (response.status !== 429 || tries === RATE_LIMITED_TRIES) return response;

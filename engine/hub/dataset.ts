@@ -33,8 +33,8 @@ const SPLIT_WORDS = {
 
 /** The files that hold the rows of one split, found as Python's `datasets` finds them. Nothing is downloaded. */
 export function resolveDataset({ dataset, revision = 'main', config, split }: DatasetRequest): Promise<HubSnapshot> {
-  return askHub({ type: 'dataset', repo: dataset }, revision, { config, split }, async (pinned, signal, card) => {
-    const splits = splitsOf(await filesAt(pinned, signal), chooseConfig(dataset, card, config));
+  return askHub({ type: 'dataset', repo: dataset }, revision, { config, split }, async (pinned, stop, card) => {
+    const splits = splitsOf(await filesAt(pinned, stop), chooseConfig(dataset, card, config));
     const names = [...splits.keys()];
     const wanted = split ?? (names.length === 1 ? (names[0] as string) : 'train');
     const files = splits.get(wanted);

@@ -1,7 +1,7 @@
 import { datasetInfo, listFiles, modelInfo } from '@huggingface/hub';
 import { UsageError } from '../errors.ts';
 import { lookUp } from '../hosts/lookups.ts';
-import { hubOptions, isRefusal } from './client.ts';
+import { hubOptions, isRefusal, type Stop } from './client.ts';
 
 export interface HubRepo {
   type: 'model' | 'dataset';
@@ -24,7 +24,8 @@ export interface HubSnapshot extends HubCommit {
   files: HubFile[];
 }
 
-const LOOKUP_TIMEOUT_MS = 20_000;
+/** For each request, since the listing of a large repository has hundreds of pages. */
+const REQUEST_TIMEOUT_MS = 20_000;
 const NEEDS_TOKEN = 'a private or gated one needs HF_TOKEN';
 
 /** Pins a revision, and gives what `ask` makes of it and of its card. Offline, the last answer to `question` stands. */
@@ -32,10 +33,10 @@ export function askHub<T>(
   { type, repo }: HubRepo,
   revision: string,
   question: unknown,
-  ask: (pinned: HubCommit, signal: AbortSignal, card: unknown) => Promise<T>,
+  ask: (pinned: HubCommit, stop: Stop, card: unknown) => Promise<T>,
 ): Promise<T> {
-  const signal = AbortSignal.timeout(LOOKUP_TIMEOUT_MS);
-  const options = { ...hubOptions(signal), name: repo, revision };
+  const stop = () => AbortSignal.timeout(REQUEST_TIMEOUT_MS);
+  const options = { ...hubOptions(stop), name: repo, revision };
   const notLocal = `"${repo}" is not a folder, and the Hub`;
   return lookUp(
     ['hub', options.hubUrl, type, repo, revision, question],
@@ -51,18 +52,14 @@ export function askHub<T>(
           `${notLocal} has no such ${type} at revision ${revision} (status ${error.statusCode}); ${NEEDS_TOKEN}`,
         );
       });
-      return ask({ type, repo, commit: sha }, signal, cardData);
+      return ask({ type, repo, commit: sha }, stop, cardData);
     },
   );
 }
 
-export async function filesAt(
-  { type, repo, commit }: HubCommit,
-  signal: AbortSignal,
-  recursive = true,
-): Promise<HubFile[]> {
+export async function filesAt({ type, repo, commit }: HubCommit, stop: Stop, recursive = true): Promise<HubFile[]> {
   const files: HubFile[] = [];
-  const entries = listFiles({ ...hubOptions(signal), repo: { type, name: repo }, revision: commit, recursive });
+  const entries = listFiles({ ...hubOptions(stop), repo: { type, name: repo }, revision: commit, recursive });
   try {
     for await (const { type, path, size, lfs, oid = '' } of entries) {
       if (type === 'file') files.push({ path, size, oid: lfs?.oid ?? oid });
