@@ -63,6 +63,8 @@ test('a folder, a git commit and a registry give the same tasks, with include, e
   await symlink('/', join(repo.root, 'outside'));
   const victim = await project({ file: 'mine' });
   await symlink(join(victim.root, 'file'), join(repo.root, '.commit'));
+  await repo.write({ 'aliases/x/task.toml': '' });
+  await symlink('x', join(repo.root, 'aliases/y'));
   await repo.commit();
   const entry = (name, git_commit_id) => ({ name, git_url: repo.url, git_commit_id, path: `tasks/${name}` });
   const registry = [
@@ -84,6 +86,7 @@ test('a folder, a git commit and a registry give the same tasks, with include, e
       newest: { from: 'bench', registry: 'registry.json' },
       unsupported: { from: repo.url, path: 'tasks' },
       whole: { from: repo.url },
+      twice: { from: repo.url, path: 'aliases' },
       escaping: { from: repo.url, path: 'outside' },
     }),
   });
@@ -93,6 +96,7 @@ test('a folder, a git commit and a registry give the same tasks, with include, e
   expect([await namesOf(stages.tagged), await namesOf(stages.newest)]).toEqual([['log'], ['later']]);
   expect(stages.unsupported.error).toMatch(/^gpu: .*GPUs\n.*exclude/);
   expect(await readFile(join(victim.root, 'file'), 'utf8')).toBe('mine');
+  expect(stages.twice.error).toContain('holds a task twice, through a link: x and y');
   expect(stages.escaping.error).toContain('leaves the repository');
 
   for (const [edit, message] of [

@@ -1,4 +1,4 @@
-import { createReadStream, realpathSync } from 'node:fs';
+import { createReadStream } from 'node:fs';
 import { open, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { pipeline, Readable } from 'node:stream';
@@ -7,7 +7,7 @@ import { crc32, createGunzip } from 'node:zlib';
 import { Parser, type ReadEntry } from 'tar';
 import { type Entry, openPromise } from 'yauzl';
 import { messageOf, UsageError } from '../errors.ts';
-import { type TaskFolder, taskFolders } from '../tasks/discover.ts';
+import { eachOnce, type TaskFolder, taskFolders } from '../tasks/discover.ts';
 import { Allowance, Extraction } from './extraction.ts';
 import { isParquet } from './packed.ts';
 
@@ -24,10 +24,7 @@ export async function unpackTasks(files: string[], scratch: string, signal: Abor
     else {
       await unpackArchive(file, root, signal);
       const found = taskFolders(root, { name: label.replace(/(\.tar)?\.\w+$/, ''), within: root, label });
-      // Each link would have its task read again, at no cost to the archive's size.
-      if (new Set(found.map(({ folder }) => realpathSync.native(folder))).size < found.length)
-        throw new UsageError(`${label} holds a task twice, through a link`);
-      tasks.push(found);
+      tasks.push(eachOnce(found, label));
     }
   }
   return tasks.flat();

@@ -6,7 +6,7 @@ import { UsageError } from '../errors.ts';
 import { checkout, isGitUrl, resolveCommit } from '../hosts/git.ts';
 import type { HubCommit } from '../hub/snapshot.ts';
 import { exists } from '../store/store.ts';
-import { isInside, type TaskFolder, taskFolders } from '../tasks/discover.ts';
+import { eachOnce, isInside, type TaskFolder, taskFolders } from '../tasks/discover.ts';
 import { downloadHubTask, type HubTask, hubTasks } from './harbor-hub.ts';
 import { registryTasks } from './registry.ts';
 import { type Selection, select } from './selection.ts';
@@ -93,7 +93,8 @@ export async function fetchRemote(remote: Remote, scratch: string, signal: Abort
     const { url, commit, path } = remote.repository;
     const folder = await checkoutOf(url, commit, [path]);
     const name = posix.basename(path || url, '.git');
-    return select(taskFolders(await folderIn(folder, path), { name, within: folder }), remote.selection);
+    const tasks = taskFolders(await folderIn(folder, path), { name, within: folder });
+    return eachOnce(select(tasks, remote.selection), 'the repository');
   }
   const roots = new Map<string, string>();
   const tasks: TaskFolder[] = [];
@@ -103,7 +104,7 @@ export async function fetchRemote(remote: Remote, scratch: string, signal: Abort
     roots.set(commit, root);
     tasks.push({ name, folder: await folderIn(root, path) });
   }
-  return tasks;
+  return eachOnce(tasks, 'the dataset');
 }
 
 /** An empty path is the whole repository. */

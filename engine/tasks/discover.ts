@@ -1,5 +1,6 @@
 import { existsSync, readFileSync, realpathSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import { groupBy } from '../collections.ts';
 import { UsageError } from '../errors.ts';
 import { displayPath } from '../recipe/yaml-file.ts';
 import { entriesIn, isWithin } from './files.ts';
@@ -44,6 +45,14 @@ export function taskFolders(root: string, search: Search = {}): TaskFolder[] {
   const inner = folders.length === 1 ? folders[0] : folders.find(({ name }) => name === 'tasks');
   if (inner) return taskFolders(join(root, inner.name), { within, label });
   throw new UsageError(`${label} holds no task: neither it nor a folder in it has a task.toml`);
+}
+
+/** Refuses links to one task. Each would have it read again, at no cost to the size of what holds them. */
+export function eachOnce(tasks: TaskFolder[], label: string): TaskFolder[] {
+  for (const [first, second] of groupBy(tasks, ({ folder }) => realpathSync.native(folder)).values()) {
+    if (second) throw new UsageError(`${label} holds a task twice, through a link: ${first?.name} and ${second.name}`);
+  }
+  return tasks;
 }
 
 /** A stage's folder and a published one have a manifest, which keeps the tasks' order and names. */
