@@ -6,6 +6,7 @@ import { parquetReadObjects } from 'hyparquet';
 import { expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { PortableRecipe } from '../engine/publishing/portable.ts';
+import { staysInside } from '../engine/publishing/tasks.ts';
 import { withoutTruth } from '../engine/publishing/truth.ts';
 import { textFile } from '../engine/tasks/files.ts';
 import { tarGz } from './support/archives.ts';
@@ -28,7 +29,9 @@ test('published tasks are imported as they were, after an upload that is cut off
     whole: { ...from, repo: 'lab/whole', include_truth: true, license: 'mit' },
     open: { ...from, repo: 'lab/open', private: false },
     refused: { ...from, repo: 'lab/also-open' },
-    local: { ...from, folder: './out', include_truth: true },
+    linked: { ...from, folder: './linked' },
+    tame: { uses: 'import', from: './tasks', exclude: ['c'] },
+    local: { uses: 'publish', tasks: 'tame', folder: './out', include_truth: true },
   };
   hub.put('datasets/lab/also-open', {});
   const folder = await project({
@@ -41,10 +44,16 @@ test('published tasks are imported as they were, after an upload that is cut off
       },
     }),
     ...task('b', { toml: '[metadata]\ndomain = "security"' }),
+    ...task('c'),
     ...recipe(stages),
   });
+  await symlink('/etc/passwd', join(folder.root, 'tasks/c/tests/link'));
   const inTask = (path) => join(folder.root, 'tasks/a/tests', path);
-  await Promise.all([symlink('/etc/passwd', inTask('link')), mkdir(inTask('empty')), chmod(inTask('run'), 0o755)]);
+  await Promise.all([
+    symlink('../instruction.md', inTask('link')),
+    mkdir(inTask('empty')),
+    chmod(inTask('run'), 0o755),
+  ]);
   Object.assign(folder.env, hub.env(folder));
   const cut = new Set();
   hub.intercept = (request) => {
@@ -56,6 +65,7 @@ test('published tasks are imported as they were, after an upload that is cut off
   const { stages: ended } = await folder.run();
   expect(cut.size).toBe(2);
   expect(ended.refused.error).toContain('is public, and its visibility is never changed');
+  expect(ended.linked.error).toContain('c: tests/link is a link to /etc/passwd');
   expect(ended.whole.metrics).toMatchObject({
     private: true,
     commit: hub.repos.get('datasets/lab/whole').commits[1].sha,
@@ -80,6 +90,7 @@ test('published tasks are imported as they were, after an upload that is cut off
   expect(await rowsOf(whole[TABLE])).toMatchObject([
     { task: 'zed/a', digest: mine[0].digest, domain: MARKUP, skills: ['x', 'y'] },
     { task: 'b', domain: 'security', instruction: 'b: write 42 to /app/answer.' },
+    { task: 'c' },
   ]);
   const row = /^\| domain \| 2 \| (.*) \|$/m.exec(whole['README.md'])[1];
   expect(row).not.toMatch(/[|<>[\]`*:.]|(?<!&)#/);
@@ -92,7 +103,7 @@ test('published tasks are imported as they were, after an upload that is cut off
   const { stages: again } = await folder.run('--fresh', 'whole');
   expect(again.whole).toMatchObject({ reused: false, metrics: { changed: 0, commit: ended.whole.metrics.commit } });
   expect(hub.requests.filter((request) => !request.startsWith('GET'))).toEqual([]);
-  expect([await tasksOf(again.hub), await tasksOf(again.disk)]).toEqual([mine, mine]);
+  expect([await tasksOf(again.hub), await tasksOf(again.disk)]).toEqual([mine, mine.slice(0, 2)]);
 });
 
 test('published episodes have their scores, and a recipe that a stranger can plan', async () => {
@@ -214,4 +225,9 @@ test('faults in a publication are reported before anything runs', async () => {
   );
   await folder.write(recipe({ mine, one: { ...from, repo: 'a/b' }, other: { ...from, repo: 'a/b' } }));
   expect((await folder.run()).error).toContain('other: would publish over one');
+});
+
+test('a link is let into a published folder only if it cannot lead out of its task', () => {
+  const targets = ['run', './a/b', '..', '../task.toml', '/etc', '../..', '../../b/tests', 'up/..', './..//../b'];
+  expect(targets.filter((target) => staysInside('tests/link', target))).toEqual(targets.slice(0, 4));
 });

@@ -6,6 +6,7 @@ import { createGzip } from 'node:zlib';
 import { Header, Pax } from 'tar';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { sum } from '../collections.ts';
+import { FatalError } from '../errors.ts';
 import type { Store } from '../store/store.ts';
 import { summarizeTask } from '../tasks/define.ts';
 import { contentOf, digestFiles, isStreamed, sizeOf, type TaskFile, textFile, writeTaskFiles } from '../tasks/files.ts';
@@ -41,9 +42,11 @@ export class TaskExport {
     const manifest = JSON.stringify({ tasks: this.#tasks.map(({ name }) => ({ name })) });
     await mkdir(dirname(path), { recursive: true });
     if (path.endsWith('.tar.gz')) return pipeline(this.#tar(manifest), createGzip(), createWriteStream(path));
-    await mapLimit(this.#tasks, FILES_AT_ONCE, async (task) =>
-      writeTaskFiles(join(path, folderName(task.name)), await this.#files(task), { flush: false }),
-    );
+    await mapLimit(this.#tasks, FILES_AT_ONCE, async (task) => {
+      const files = await this.#files(task);
+      refuseOutwardLinks(task, files);
+      await writeTaskFiles(join(path, folderName(task.name)), files, { flush: false });
+    });
     await writeFile(join(path, 'manifest.json'), manifest);
   }
 
@@ -93,6 +96,26 @@ export class TaskExport {
     }
     yield Buffer.alloc(1024);
   }
+}
+
+/** Whatever copies or uploads the folder would follow such a link, and take a file of the host along. */
+function refuseOutwardLinks({ name }: TaskRef, files: TaskFile[]): void {
+  for (const file of files) {
+    if (file.type !== 'link' || staysInside(file.path, file.target)) continue;
+    throw new FatalError(
+      `${name}: ${file.path} is a link to ${file.target}, which may lead out of the task. ` +
+        'Remove it, or publish to a repo, where the tasks are an archive.',
+    );
+  }
+}
+
+/** A `..` after a name is never trusted, since that name may be a link too. */
+export function staysInside(link: string, target: string): boolean {
+  const steps = target.split('/').filter((step) => step !== '.' && step !== '');
+  const climbs = steps.lastIndexOf('..') + 1;
+  return (
+    !target.startsWith('/') && climbs < link.split('/').length && steps.slice(0, climbs).every((step) => step === '..')
+  );
 }
 
 function axesOf(metadata: Record<string, unknown>): [string, string[]][] {
