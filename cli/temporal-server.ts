@@ -20,6 +20,9 @@ export const DEFAULT_ADDRESS = `127.0.0.1:${DEFAULT_PORT}`;
 /** Becomes the server, and leaves a watcher that kills it when our end of its input closes, as it does on `kill -9`. */
 const TETHER = 'exec 3<&0; (read line <&3; kill -9 $$) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-';
 
+/** One process gains nothing from a queue in four partitions, and has to start them and pass tasks between them. */
+const SETTINGS = ['matching.numTaskqueueReadPartitions=1', 'matching.numTaskqueueWritePartitions=1'];
+
 /** It prints this once its namespace can be used, which is a moment after it starts to listen. */
 const READY = /Server: +localhost:\d+/;
 
@@ -67,8 +70,11 @@ async function launch(binary: string, options: ServerOptions): Promise<LocalServ
   const args = ['server', 'start-dev', '--ip', '127.0.0.1', '--port', String(port), '--log-level', 'error'];
   const uiPort = options.ui && (await getPort({ host: '127.0.0.1', port: DEFAULT_PORT + 1000 }));
   args.push(...(uiPort ? ['--ui-port', String(uiPort)] : ['--headless']));
+  args.push(...SETTINGS.flatMap((setting) => ['--dynamic-config-value', setting]));
+  // Its heap is small, so by default Go collects it all the time.
+  const env = { GOGC: '400', ...process.env };
   // Detached, so that it outlasts Ctrl-C for long enough to deliver the cancellation.
-  const server = spawn('sh', ['-c', TETHER, 'sh', binary, ...args], { detached: true, stdio: 'pipe' });
+  const server = spawn('sh', ['-c', TETHER, 'sh', binary, ...args], { detached: true, env, stdio: 'pipe' });
   let output = '';
   const ready = new Promise<'ready'>((resolve) => {
     const note = (chunk: Buffer) => {
