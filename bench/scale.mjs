@@ -1,97 +1,102 @@
 // A run of the paper's size through real Temporal, with a no-op sandbox and model. At 99% all is killed, and it resumes.
+// With --folder, the store is kept there, and a finished one is taken back to 99%. The same command goes on from it.
 import assert from 'node:assert';
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { parseArgs } from 'node:util';
+import { relative, resolve } from 'node:path';
 import { execa } from 'execa';
-import { table } from '../dist/cli/output.js';
+import { mapLimit } from '../dist/engine/async.js';
+import { readJson, Store } from '../dist/engine/store/store.js';
 import { commands, modelServer } from '../test/support/model-server.mjs';
 import { noopFleet, until, writeProject } from '../test/support/noop-fleet.mjs';
+import { judge, readOptions, secondsOf, solving, tmax, withFolder } from './support.mjs';
 
-const number = (fallback) => ({ type: 'string', default: String(fallback) });
-const { values } = parseArgs({ options: { tasks: number(16_000), attempts: number(8), concurrency: number(128) } });
-const [tasks, attempts, concurrency] = [values.tasks, values.attempts, values.concurrency].map(Number);
+const options = readOptions({ tasks: 16_000, attempts: 8, concurrency: 128, folder: '' });
+const { tasks, attempts, concurrency } = options;
 const episodes = tasks * attempts;
 const stopAt = Math.floor(0.99 * episodes);
 
+/** An episode is one request. Those past the limit get no answer. */
 let [requests, limit] = [0, stopAt];
 const server = await modelServer((request) => (++requests > limit ? new Promise(() => {}) : commands()(request)), {
   record: false,
 });
-const folder = await mkdtemp(join(tmpdir(), 'tmax-scale-'));
-await writeProject(folder, tasks, {
-  name: 'scale',
-  sandbox: { concurrency },
-  models: { model: server.model },
-  stages: {
-    tasks: { uses: 'import', from: 'tasks' },
-    solved: { uses: 'solve', tasks: 'tasks', model: 'model', attempts },
-  },
-});
 
-let fleet = await noopFleet(folder);
-/** The worker's largest resident size in each quarter of the run, in MB. */
-const peaks = [0, 0, 0, 0];
-let longestHistory = 0;
-
-async function sampleMemory() {
-  const quarter = Math.min(3, Math.floor((4 * requests) / episodes));
-  const { stdout } = await execa('ps', ['-o', 'rss=', '-p', String(fleet.worker.pid)], { reject: false });
-  peaks[quarter] = Math.max(peaks[quarter], Math.round(Number(stdout) / 1024));
-}
-
-async function measureHistories() {
-  for (const handle of await fleet.executions())
-    longestHistory = Math.max(longestHistory, (await handle.describe()).historyLength);
-}
-
-/** Starts `tmax run`, and waits for `check` unless the run ends first. */
-async function runUntil(check) {
+/** Gives `action` a new server and worker, and kills them after it. The worker's largest size goes into `peaks`. */
+async function onNewFleet(folder, peaks, action) {
+  const fleet = await noopFleet(folder);
+  const before = requests;
+  const sampleMemory = async () => {
+    const part = Math.min(peaks.length - 1, Math.floor((peaks.length * (requests - before)) / (episodes - before)));
+    const { stdout } = await execa('ps', ['-o', 'rss=', '-p', String(fleet.worker.pid)], { reject: false });
+    peaks[part] = Math.max(peaks[part], Math.round(Number(stdout) / 1024));
+  };
+  const sampling = setInterval(sampleMemory, 500);
   const running = fleet.tmax('run', 'recipe.yaml', '--json');
   running.stderr.pipe(process.stderr, { end: false });
-  const early = await Promise.race([running, fleet.worker, until(check)]);
-  assert(!early || check(), 'The run ended too early.');
-  return { running };
+  const runUntil = async (check) => {
+    await Promise.race([running, fleet.worker, until(check)]);
+    assert(check(), 'The run ended too early.');
+  };
+  try {
+    const result = await action(runUntil, running);
+    await sampleMemory();
+    const described = await mapLimit(await fleet.executions(), 1, (handle) => handle.describe());
+    judge('Longest history, events', Math.max(...described.map(({ historyLength }) => historyLength)), {
+      most: 10_000,
+    });
+    judge('Largest worker memory, MB', Math.max(...peaks), { most: 1000 });
+    return result;
+  } finally {
+    clearInterval(sampling);
+    running.kill('SIGKILL');
+    await fleet.kill();
+  }
 }
 
-const sampling = setInterval(sampleMemory, 500);
-try {
-  const started = performance.now();
-  const first = await runUntil(() => requests > stopAt);
-  const rate = (1000 * stopAt) / (performance.now() - started);
-  await Promise.all([sampleMemory(), measureHistories()]);
-  clearInterval(sampling);
-  first.running.kill('SIGKILL');
-  await fleet.kill();
+async function runMost(folder) {
+  const peaks = [0, 0, 0, 0];
+  const count = stopAt - requests;
+  const seconds = await onNewFleet(folder, peaks, (runUntil) => secondsOf(() => runUntil(() => requests > stopAt)));
+  console.log(`${count} of ${episodes} episodes on ${tasks} tasks, ${(count / seconds).toFixed(0)} per second`);
+  console.log(`Worker memory by quarter, MB: ${peaks.join(' ')}`);
+  judge('Last quarter against second', peaks[3] / peaks[1], { most: 1.25 });
+}
 
-  const before = requests;
+/** Gives the folder of the stage's result. */
+function resume(folder) {
+  const [before, started] = [requests, performance.now()];
   limit = Number.POSITIVE_INFINITY;
-  const restarted = performance.now();
-  fleet = await noopFleet(folder);
-  const second = await runUntil(() => requests > before);
-  const resume_s = (performance.now() - restarted) / 1000;
-  const { status, stages } = JSON.parse((await second.running).stdout);
-  await measureHistories();
-  assert.equal(status, 'done');
-  assert.deepEqual([stages.solved.metrics.episodes, stages.solved.metrics.mean_reward], [episodes, 1]);
-
-  const checks = [
-    ['Longest history, events', longestHistory, 'at most 10000', longestHistory <= 10_000],
-    ['Worker memory by quarter, MB', peaks.join(' '), 'under 1000', Math.max(...peaks) < 1000],
-    ['Last quarter against second', (peaks[3] / peaks[1]).toFixed(2), 'under 1.25', peaks[3] < 1.25 * peaks[1]],
-    ['From a new server to new work, s', resume_s.toFixed(1), 'under 10', resume_s < 10],
-  ];
-  console.log(`${episodes} episodes on ${tasks} tasks, ${rate.toFixed(0)} per second`);
-  console.log(
-    table(checks.map(([name, value, target, isMet]) => [name, `${value}`, target, isMet ? 'met' : 'MISSED'])),
-  );
-  if (checks.some(([, , , isMet]) => !isMet)) process.exitCode = 1;
-} catch (error) {
-  console.error(error);
-  process.exitCode = 1;
-} finally {
-  await fleet.kill();
-  await rm(folder, { recursive: true, force: true });
-  process.exit();
+  return onNewFleet(folder, [0], async (runUntil, running) => {
+    await runUntil(() => requests > before);
+    judge('From a new server to new work, s', (performance.now() - started) / 1000, { most: 10 });
+    const { status, stages } = JSON.parse((await running).stdout);
+    assert.deepEqual(
+      [status, stages.solved.metrics.episodes, stages.solved.metrics.mean_reward],
+      ['done', episodes, 1],
+    );
+    assert(requests - before <= episodes - stopAt + concurrency, 'It played episodes again.');
+    return stages.solved.dir;
+  });
 }
+
+async function rerun(folder) {
+  const { stdout, durationMs } = await tmax(folder, 'run', 'recipe.yaml', '--json');
+  assert(Object.values(JSON.parse(stdout).stages).every(({ reused }) => reused));
+  judge('Running it again when it is finished, s', durationMs / 1000, { most: 5 });
+}
+
+async function measure(folder) {
+  const store = new Store(resolve(folder, '.tmax'));
+  const stored = await mapLimit(await store.list('episodes'), 32, (part) => store.list('episodes', part));
+  requests = stored.flat().length;
+  await writeProject(folder, requests > 0 ? 0 : tasks, solving(server.model, concurrency, { attempts }));
+  if (requests < stopAt) await runMost(folder);
+  const result = await resume(folder);
+  await rerun(folder);
+
+  if (!options.folder) return;
+  const last = (await readJson(resolve(result, 'manifest.json'))).episodes.slice(stopAt);
+  await mapLimit([relative(store.root, result), ...last.map(({ ref }) => ref)], 32, (ref) => store.remove(ref));
+}
+
+await (options.folder ? measure(resolve(options.folder)) : withFolder({}, measure));
+process.exit();
