@@ -6,7 +6,7 @@ import type { StageEvent } from '../engine/runs/events.ts';
 import type { Executor, WorkRequest } from '../engine/runs/executor.ts';
 import { despiteFullDisk } from '../engine/runs/full-disk.ts';
 import type { Config, Control, RunOutline, RunRef, StageEnd, StageRef } from '../engine/runs/results.ts';
-import { beginRun, keepGenerations, outline, readExperiment, runResult, withGenerations } from '../engine/runs/run.ts';
+import { beginRun, closeRun, keepGenerations, outline, readExperiment, withGenerations } from '../engine/runs/run.ts';
 import { RunWatcher } from '../engine/runs/status.ts';
 import type { Store } from '../engine/store/store.ts';
 import type { ExperimentInput } from '../workflows/experiment.ts';
@@ -97,11 +97,7 @@ export function createActivities(store: Store, executor: Executor, config: Confi
       }
     },
 
-    closeRun: writing(async ({ run, ends }: { run: RunRef; ends: Record<string, StageEnd> }) => {
-      const result = await runResult(store, await readExperiment(store, run), ends);
-      await store.commitJson(`${run.folder}/result.json`, result);
-      return result;
-    }),
+    closeRun: writing(({ run, ends }: { run: RunRef; ends: Record<string, StageEnd> }) => closeRun(store, run, ends)),
   };
 }
 

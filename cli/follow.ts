@@ -35,10 +35,11 @@ export async function follow(
     SILENCE_MS,
   );
   const ending = Promise.race([endOf(handle, progress), ...failures]);
-  let hasEnded = false;
+  const ended = new AbortController();
+  const pause = () => sleep(REFRESH_MS, undefined, ended).catch(() => {});
   const shown = (async () => {
-    for (let isLast = false; !isLast; await sleep(hasEnded ? 0 : REFRESH_MS)) {
-      isLast = hasEnded;
+    for (let isLast = false; !isLast; await pause()) {
+      isLast = ended.signal.aborted;
       const news = await watcher.read();
       if (news.length > 0) clearTimeout(silence);
       progress.update(news, watcher.stages());
@@ -46,7 +47,7 @@ export async function follow(
   })();
   const [error] = await allFinished<unknown>([
     ending.finally(() => {
-      hasEnded = true;
+      ended.abort();
       clearTimeout(silence);
     }),
     shown,

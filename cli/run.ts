@@ -35,7 +35,7 @@ export async function runCommand(recipe: string, options: RunOptions): Promise<v
 const resumeCommand = (recipe: string, { set = [], config }: RunOptions) =>
   commandLine(['run', recipe, ...set.flatMap((value) => ['--set', value]), ...(config ? ['--config', config] : [])]);
 
-/** A run that would reuse every stage needs no server. */
+/** A run that has no item to make needs no server. */
 export async function runOrReuse(
   { store, experiment, stages }: Awaited<ReturnType<typeof loadAndPlan>>,
   recipe: string,
@@ -46,7 +46,13 @@ export async function runOrReuse(
   );
   const toRun = experiment.stages.filter(({ name }) => !Object.hasOwn(reused, name));
   if (toRun.length === 0 && !options.replace) return recordReuse(store, experiment, reused);
-  if (!process.env.TEMPORAL_ADDRESS) await checkHost(toRun);
+  if (process.env.TEMPORAL_ADDRESS) return execute(store, experiment, recipe, options);
+  await checkHost(toRun);
+  const hasAllItems = stages.every((stage) => stage.action === 'reuse' || (stage.action === 'run' && !stage.pending));
+  if (hasAllItems && !options.replace && !(await serverOf(store, experiment.name))) {
+    console.log(`Gathering ${toRun.map(({ name }) => name).join(', ')} from what is in the store.`);
+    return (await import('../engine/runs/gather.ts')).gatherRun(store, experiment, reused);
+  }
   return execute(store, experiment, recipe, options);
 }
 

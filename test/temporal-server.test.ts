@@ -24,3 +24,18 @@ test('a local server whose port is taken as it starts is started again, a few ti
   const { error } = await (await clashingServer(100)).run();
   expect(error).toMatch(/^The local Temporal server did not start\.\n.*address already in use/s);
 });
+
+test('stages that have all their items are gathered with no server, and fail one by one', async () => {
+  const folder = await clashingServer(0);
+  await folder.run();
+  await folder.write({ 'bin/temporal': '#!/bin/sh\nexit 1' });
+  const added = ['bad={uses: analyze, tasks: mine, axes: [colour]}', 'kept={uses: filter, tasks: mine, sample: 1}'];
+  expect(await folder.run(...added.flatMap((stage) => ['--set', `stages.${stage}`]))).toMatchObject({
+    exitCode: 1,
+    stages: {
+      mine: { reused: true },
+      bad: { status: 'failed', error: expect.stringContaining('colour') },
+      kept: { status: 'done', reused: false, metrics: { tasks: 1 } },
+    },
+  });
+});

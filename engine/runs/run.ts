@@ -88,11 +88,7 @@ export const runNames = (store: Store): Promise<string[]> => store.list('runs');
 
 const WORST_FIRST: Status[] = ['failed', 'cancelled', 'incomplete', 'done'];
 
-export async function runResult(
-  store: Store,
-  experiment: Experiment,
-  ends: Record<string, StageEnd>,
-): Promise<RunResult> {
+async function runResult(store: Store, experiment: Experiment, ends: Record<string, StageEnd>): Promise<RunResult> {
   const stages: Record<string, StageResult> = {};
   for (const { name, uses } of experiment.stages) {
     const end = ends[name] as StageEnd;
