@@ -1,133 +1,205 @@
-import { mkdir, mkdtemp, readdir, rm, symlink, writeFile } from 'node:fs/promises';
+import { cp, mkdtemp, readdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { execa } from 'execa';
-import getPort from 'get-port';
-import { temporalBinary } from '../../engine/hosts/temporal-binary.ts';
-import { startDocker } from './engines.ts';
-import { childrenOf, eventually } from './project.ts';
+import { expect } from 'vitest';
+import { Random } from '../../engine/random.ts';
+import { EventReader } from '../../engine/runs/events.ts';
+import { runsOf } from '../../engine/runs/run.ts';
+import { Store } from '../../engine/store/store.ts';
+import { chaosFleet } from './chaos-fleet.ts';
+import { commands } from './model-server.mjs';
+import { eventually, isRunning, project, readJson, serve } from './project.ts';
+import { jsonLines, pipeline } from './tiny-training.ts';
 
-const HEARTBEAT_S = 8;
-const CONFIG = { timeouts: { heartbeat_s: HEARTBEAT_S }, host: { min_free_gb: 0.01, check_s: 1, tidy_s: 3 } };
+const REQUEST_TIMEOUT_S = 3;
 
-/** Something that can be killed and started again. `start` gives an object with a `kill` method. */
-async function restartable(start) {
-  const self = {
-    current: await start(),
-    stop: () => self.current.kill(),
-    async crash(down_ms) {
-      await self.stop();
-      await sleep(down_ms);
-      self.current = await start();
-    },
-  };
-  return self;
-}
-
-const killable = (process) => ({
-  pid: process.pid,
-  async kill(signal = 'SIGKILL') {
-    process.kill(signal);
-    await process;
-  },
-});
-
-async function descendantsOf(pid) {
-  const children = await childrenOf(pid);
-  return [...children, ...(await Promise.all(children.map((child) => descendantsOf(child.pid)))).flat()];
-}
-
-/**
- * Two hosts, each a worker and an engine of its own, a Temporal server with a database file, and a store on a small
- * disk. It needs root. `faults` has one function for each thing that can go wrong, which returns once it is over.
- */
-export async function chaosFleet(folder) {
-  const scratch = await mkdtemp(join(tmpdir(), 'tmax-c-'));
-  await mkdir(folder.home);
-  await execa('mount', ['-t', 'tmpfs', '-o', 'size=512m', 'none', folder.home]);
-  await folder.write({ 'temporal.config.ts': `export default ${JSON.stringify(CONFIG)};` });
-
-  const [binary, port] = [await temporalBinary(), await getPort()];
-  folder.env.TEMPORAL_ADDRESS = `127.0.0.1:${port}`;
-  const server = await restartable(async () => {
-    const args = ['--headless', '--ip', '127.0.0.1', '--port', port, '--db-filename', join(scratch, 'temporal.db')];
-    const process = execa(binary, ['server', 'start-dev', ...args.map(String)], { reject: false });
-    const ask = () => execa(binary, ['workflow', 'count'], { env: folder.env, reject: false });
-    await eventually(async () => (await ask()).exitCode).toBe(0);
-    return killable(process);
-  });
-
-  const hosts = [];
-  for (const name of ['a', 'b']) {
-    const [data, socket] = [join(scratch, name), join(scratch, `${name}.sock`)];
-    await mkdir(data);
-    const engine = await restartable(async () => {
-      const { docker, address, stop } = await startDocker(`mkdir $0/data; mount --bind ${data} $0/data`);
-      await rm(socket, { force: true });
-      await symlink(address.slice('unix://'.length), socket);
-      return { docker, kill: stop };
-    });
-    const worker = await restartable(() => {
-      folder.env.DOCKER_HOST = `unix://${socket}`;
-      return killable(folder.tmax('worker'));
-    });
-    hosts.push({ engine, worker });
-  }
-
-  /** Every process that a worker has been seen to start. */
-  const started = new Set();
-  const processes = async () => {
-    const found = (await Promise.all(hosts.map(({ worker }) => descendantsOf(worker.current.pid)))).flat();
-    for (const { pid } of found) started.add(pid);
-    return found;
-  };
-
-  const faults = {
-    'worker killed': (random) => random.pick(hosts).worker.crash(1000),
-    'engine killed': (random) => random.pick(hosts).engine.crash(2000),
-    'server killed': () => server.crash(2000),
-    async 'worker frozen'(random) {
-      const { pid } = random.pick(hosts).worker.current;
-      process.kill(pid, 'SIGSTOP');
-      // Its activities time out and start elsewhere before it wakes.
-      await sleep((HEARTBEAT_S + 6) * 1000);
-      process.kill(pid, 'SIGCONT');
-    },
-    async 'learner killed'() {
-      const learner = (await processes()).findLast(({ command }) => command.includes('tmax_learner'));
-      return learner !== undefined && process.kill(learner.pid, 'SIGKILL');
-    },
-    async 'disk full'() {
-      const filler = join(folder.home, 'filler');
-      await writeFile(filler, Buffer.alloc(512 * 1024 ** 2)).catch(() => {});
-      await sleep(4000);
-      await rm(filler);
-    },
-  };
-
-  return {
-    faults,
-    processes,
-    started,
-    containers: async () =>
-      (await Promise.all(hosts.map(({ engine }) => engine.current.docker.listContainers({ all: true })))).flat(),
-    stopWorkers: () => Promise.all(hosts.map(({ worker }) => worker.current.kill('SIGTERM'))),
-    async close() {
-      for (const part of [...hosts.flatMap(({ worker, engine }) => [worker, engine]), server]) await part.stop();
-      await execa('umount', ['--lazy', folder.home]);
-      await rm(scratch, { recursive: true, force: true, maxRetries: 5 });
-    },
-  };
-}
-
-/** What a scripted model answers in place of its reply. */
-export const MODEL_FAULTS = {
+/** What the scripted model answers in place of its reply. */
+const MODEL_FAULTS = {
   'model 429': () => ({ status: 429, error: 'slow down', headers: { 'retry-after': '1' } }),
   'model 500': () => ({ status: 500, error: 'broken' }),
   'model stall': () => new Promise(() => {}),
   'model cut off': () => ({ content: 'more than was sent', headers: { 'content-length': '40', connection: 'close' } }),
 };
 
-export const filesUnder = async (folder, pattern) =>
-  (await readdir(folder, { recursive: true })).filter((path) => pattern.test(path)).map((path) => join(folder, path));
+export const ROOTLESS_FAULTS = ['worker killed', 'server killed', 'worker frozen', ...Object.keys(MODEL_FAULTS)];
+export const ROOT_FAULTS = ['engine killed', 'disk full'];
+
+/** A model that solves every task. A fault takes up to `most` of its requests, and counts only if it met one. */
+async function faultyModel(most) {
+  const self = { delay_ms: 0 };
+  let spell = { left: 0 };
+  let lastAsked = 0;
+  const { model } = await serve(async (request) => {
+    lastAsked = Date.now();
+    if (spell.left-- > 0) return spell.answer();
+    await sleep(self.delay_ms);
+    return commands('touch a b')(request);
+  });
+  const dealer = (answer) => async (random) => {
+    const size = random.integer(1, most);
+    spell = { answer, left: size };
+    while (spell.left > 0 && Date.now() - lastAsked < 2 * REQUEST_TIMEOUT_S * 1000) await sleep(50);
+    const hasMetOne = spell.left < size;
+    spell.left = 0;
+    return hasMetOne;
+  };
+  return Object.assign(self, {
+    settings: { ...model, request_timeout_s: REQUEST_TIMEOUT_S, max_retries: 1 },
+    faults: Object.fromEntries(Object.entries(MODEL_FAULTS).map(([kind, answer]) => [kind, dealer(answer)])),
+  });
+}
+
+function recipeFor(model, { training, attempts }) {
+  const files = pipeline();
+  const recipe = files['recipe.yaml'];
+  const { both, traces, warm, policy } = recipe.stages;
+  recipe.models.served = model.settings;
+  recipe.sandbox.network = 'none';
+  traces.attempts = 1;
+  warm.epochs = 100;
+  policy.steps = 8;
+  if (!training) recipe.stages = { both: { ...both, count: 2 } };
+  recipe.stages.asked = { uses: 'solve', tasks: 'both', model: 'served', attempts };
+  return files;
+}
+
+/** What must not depend on faults: the tasks, the scripted episodes, and supervised training. */
+async function outcomeOf(folder, { stages: { both, traces, asked, warm } }) {
+  const episodes = await Promise.all([traces, asked].filter(Boolean).map(folder.episodes));
+  return {
+    tasks: (await readJson(both.dir, 'manifest.json')).tasks,
+    episodes: episodes.flat().map(({ ref, outcome, messages }) => ({ ref, outcome, messages })),
+    losses: warm ? (await jsonLines(warm.dir, 'metrics.jsonl')).map(({ loss }) => loss) : [],
+  };
+}
+
+async function checkTraining(folder, { stages: { policy, scores } }) {
+  const history = await jsonLines(policy.dir, 'metrics.jsonl');
+  expect(history.map(({ step }) => step)).toEqual([1, 2, 3, 4, 5, 6, 7, 8]);
+  const training = join(folder.home, 'training');
+  const logs = (await readdir(training, { recursive: true })).filter((path) =>
+    /step-[^/]*\/episodes.jsonl$/.test(path),
+  );
+  expect(logs).toHaveLength(history.length);
+  const rollouts = (await Promise.all(logs.map((path) => jsonLines(training, path)))).flat();
+  const places = rollouts.map(({ group, member }) => `${group}.${member}`);
+  expect(places).toEqual([...new Set(places)]);
+  expect(places).toHaveLength(policy.metrics.episodes);
+  for (const { a } of Object.values(scores.metrics)) expect(a).toMatchObject({ episodes: 16, lost: 0 });
+
+  // The task has no chance in it, so a reward that differs between two episodes with the same replies is a fault's.
+  const sampled = [...rollouts, ...(await folder.episodes(scores))];
+  expect(sampled.filter(({ outcome }) => outcome.kind !== 'graded')).toEqual([]);
+  const repliesOf = ({ messages }) => JSON.stringify(messages.filter(({ role }) => role === 'assistant'));
+  const rewards = new Map(sampled.map((episode) => [repliesOf(episode), episode.outcome.reward]));
+  expect(sampled.filter((episode) => rewards.get(repliesOf(episode)) !== episode.outcome.reward)).toEqual([]);
+  expect(new Set(rewards.values())).toEqual(new Set([0, 1]));
+}
+
+/** Follows the folder's runs. `times` has one for each item and each step, however often it was made. */
+function progressOf(folder) {
+  const store = new Store(folder.home);
+  const [readers, made] = [new Map(), new Map()];
+  const running = new Set();
+  return async () => {
+    for (const run of (await runsOf(store, 'tiny')).reverse()) {
+      if (!readers.has(run)) readers.set(run, new EventReader(store.path(run)));
+      for (const { event, stage, item, step, time } of await readers.get(run).read()) {
+        if (event === 'item' || event === 'step') made.set(`${stage} ${item ?? step}`, time);
+        if (event === 'start') running.add(stage);
+        if (event === 'end') running.delete(stage);
+      }
+    }
+    return { times: [...made.values()].sort((a, b) => a - b), running: [...running] };
+  };
+}
+
+/** An item that faults hit six times is lost, and its user then runs the same command. No fault may fail a stage. */
+async function runToTheEnd(folder, say) {
+  const result = await folder.run();
+  if (result.status !== 'incomplete') return result;
+  say(`Running again after: ${Object.values(result.stages).flatMap(({ notes }) => notes)}`);
+  return folder.run();
+}
+
+/** The folder goes when the tests end, and the store when its disk is unmounted. */
+async function keepEvidence(folder) {
+  const copy = await mkdtemp(join(tmpdir(), 'tmax-chaos-'));
+  await cp(folder.root, copy, { recursive: true, verbatimSymlinks: true }).catch(() => {});
+  console.log(`The store and the workers' logs are kept in ${copy}`);
+}
+
+/**
+ * Runs a recipe unbroken, and then on a fleet until it has met `faults` faults and each of `kinds`. `burst` is the
+ * most requests that one fault of the model takes.
+ */
+export async function runUnderFaults(settings) {
+  const { faults, kinds, seed = 1, training, heartbeat_s, burst, say = () => {} } = settings;
+  const model = await faultyModel(burst);
+  const unbroken = await project(recipeFor(model, settings));
+  const reference = await unbroken.run();
+  expect(reference.status, reference.stderr).toBe('done');
+  const expected = await outcomeOf(unbroken, reference);
+  expect(new Set(expected.episodes.map(({ outcome }) => outcome.reward))).toEqual(new Set([1]));
+  const { times } = await progressOf(unbroken)();
+  say('The unbroken run is done.');
+
+  const random = new Random(seed);
+  const dealt = Object.fromEntries(kinds.map((kind) => [kind, 0]));
+  let count = 0;
+  const faultsLeft = () => Math.max(faults - count, kinds.filter((kind) => dealt[kind] === 0).length);
+
+  /** Spreads the faults that are left over the time of the unbroken run, by how much that had made. */
+  async function dealFaults(folder, fleet, hasEnded) {
+    const progress = progressOf(folder);
+    const dealers = { ...fleet.faults, ...model.faults };
+    for (let turn = 0, turns = faultsLeft(); turn < turns; turn++) {
+      const dueAt = times[0] + ((times.at(-1) - times[0]) * turn) / (turns + 1);
+      const due = times.filter((time) => time <= dueAt).length;
+      while (!hasEnded() && (await progress()).times.length < due) await sleep(250);
+      if (hasEnded()) return;
+      await fleet.processes();
+      const { running } = await progress();
+      // The rarest first, as some can be dealt only in some stages.
+      for (const kind of random.shuffled(kinds).sort((a, b) => dealt[a] - dealt[b])) {
+        if ((await dealers[kind](random)) === false) continue;
+        dealt[kind]++;
+        count++;
+        say(`Fault ${count}: ${kind}, in ${running.join(' and ')}`);
+        break;
+      }
+    }
+  }
+
+  // A run can end before it has had all its faults, and then another one gets the rest.
+  while (faultsLeft() > 0) {
+    const folder = await project(recipeFor(model, settings));
+    const isolated = kinds.some((kind) => ROOT_FAULTS.includes(kind));
+    await using fleet = await chaosFleet(folder, { isolated, heartbeat_s });
+    try {
+      let hasEnded = false;
+      const running = runToTheEnd(folder, say).finally(() => {
+        hasEnded = true;
+      });
+      // Slow replies keep episodes under way for the faults to hit, at no cost in CPU.
+      model.delay_ms = 1000;
+      await dealFaults(folder, fleet, () => hasEnded);
+      model.delay_ms = 0;
+
+      const result = await running;
+      expect(result.status, result.stderr).toBe('done');
+      const losses = expected.losses.map((loss) => expect.closeTo(loss, 3));
+      expect(await outcomeOf(folder, result)).toEqual({ ...expected, losses });
+      if (training) await checkTraining(folder, result);
+      await eventually(fleet.containers).toEqual([]);
+      await fleet.stopWorkers();
+      for (const pid of fleet.started) await eventually(() => isRunning(pid)).toBe(false);
+      say('The run ended as the unbroken one did.');
+    } catch (error) {
+      await keepEvidence(folder);
+      throw error;
+    }
+  }
+  say(JSON.stringify(dealt));
+}

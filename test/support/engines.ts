@@ -7,7 +7,7 @@ import Docker from 'dockerode';
 import { execa } from 'execa';
 import { aptInstall, onPath } from '../../engine/hosts/commands.ts';
 import { connectDocker } from '../../engine/hosts/docker-engine.ts';
-import { follow } from '../../engine/sandbox/docker-images.ts';
+import { findImage, follow } from '../../engine/sandbox/docker-images.ts';
 import { BASE_IMAGE } from './project.ts';
 
 /** Takes Debian's packages by a program or a file that each provides. */
@@ -37,7 +37,8 @@ async function startEngine(script, { files = {}, hostNetwork = false }) {
     const ended = await Promise.race([process, sleep(100)]);
     if (ended) throw new Error(`The engine did not start: ${ended.all.slice(-2000)}`);
   }
-  await follow(await docker.loadImage(await (await connectDocker()).getImage(BASE_IMAGE).get()));
+  if (!(await findImage(docker, BASE_IMAGE)))
+    await follow(await docker.loadImage(await (await connectDocker()).getImage(BASE_IMAGE).get()));
   const kill = async () => {
     process.kill();
     await process;
