@@ -3,16 +3,18 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
+import { range } from '../../engine/collections.ts';
 import { Random } from '../../engine/random.ts';
 import { EventReader } from '../../engine/runs/events.ts';
 import { runsOf } from '../../engine/runs/run.ts';
 import { Store } from '../../engine/store/store.ts';
 import { chaosFleet } from './chaos-fleet.ts';
 import { commands } from './model-server.mjs';
-import { eventually, isRunning, project, readJson, serve } from './project.ts';
+import { eventually, isRunning, project, readJson, serve, task } from './project.ts';
 import { jsonLines, pipeline } from './tiny-training.ts';
 
 const REQUEST_TIMEOUT_S = 3;
+const RL_STEPS = 8;
 
 /** What the scripted model answers in place of its reply. */
 const MODEL_FAULTS = {
@@ -34,7 +36,7 @@ async function faultyModel(most) {
     lastAsked = Date.now();
     if (spell.left-- > 0) return spell.answer();
     await sleep(self.delay_ms);
-    return commands('touch a b')(request);
+    return commands('touch a b; echo 42 >/app/answer')(request);
   });
   const dealer = (answer) => async (random) => {
     const size = random.integer(1, most);
@@ -53,15 +55,15 @@ async function faultyModel(most) {
 function recipeFor(model, { training, attempts }) {
   const files = pipeline();
   const recipe = files['recipe.yaml'];
-  const { both, traces, warm, policy } = recipe.stages;
+  const { traces, warm, policy } = recipe.stages;
   recipe.models.served = model.settings;
-  recipe.sandbox.network = 'none';
+  recipe.sandbox = { concurrency: training ? 4 : 3, network: 'none' };
   traces.attempts = 1;
   warm.epochs = 100;
-  policy.steps = 8;
-  if (!training) recipe.stages = { both: { ...both, count: 2 } };
+  policy.steps = RL_STEPS;
+  if (!training) recipe.stages = { both: { uses: 'import', from: './tasks' } };
   recipe.stages.asked = { uses: 'solve', tasks: 'both', model: 'served', attempts };
-  return files;
+  return { ...files, ...task('a'), ...task('b') };
 }
 
 /** What must not depend on faults: the tasks, the scripted episodes, and supervised training. */
@@ -76,7 +78,7 @@ async function outcomeOf(folder, { stages: { both, traces, asked, warm } }) {
 
 async function checkTraining(folder, { stages: { policy, scores } }) {
   const history = await jsonLines(policy.dir, 'metrics.jsonl');
-  expect(history.map(({ step }) => step)).toEqual([1, 2, 3, 4, 5, 6, 7, 8]);
+  expect(history.map(({ step }) => step)).toEqual(range(RL_STEPS).map((index) => index + 1));
   const training = join(folder.home, 'training');
   const logs = (await readdir(training, { recursive: true })).filter((path) =>
     /step-[^/]*\/episodes.jsonl$/.test(path),
@@ -106,7 +108,7 @@ function progressOf(folder) {
     for (const run of (await runsOf(store, 'tiny')).reverse()) {
       if (!readers.has(run)) readers.set(run, new EventReader(store.path(run)));
       for (const { event, stage, item, step, time } of await readers.get(run).read()) {
-        if (event === 'item' || event === 'step') made.set(`${stage} ${item ?? step}`, time);
+        if ((event === 'item' && item) || event === 'step') made.set(`${stage} ${item ?? step}`, time);
         if (event === 'start') running.add(stage);
         if (event === 'end') running.delete(stage);
       }
@@ -148,25 +150,24 @@ export async function runUnderFaults(settings) {
   const random = new Random(seed);
   const dealt = Object.fromEntries(kinds.map((kind) => [kind, 0]));
   let count = 0;
-  const faultsLeft = () => Math.max(faults - count, kinds.filter((kind) => dealt[kind] === 0).length);
+  const unmet = () => kinds.filter((kind) => dealt[kind] === 0);
+  const faultsLeft = () => Math.max(faults - count, unmet().length);
 
   /** Spreads the faults that are left over the time of the unbroken run, by how much that had made. */
   async function dealFaults(folder, fleet, hasEnded) {
     const progress = progressOf(folder);
     const dealers = { ...fleet.faults, ...model.faults };
-    for (let turn = 0, turns = faultsLeft(); turn < turns; turn++) {
-      const dueAt = times[0] + ((times.at(-1) - times[0]) * turn) / (turns + 1);
-      const due = times.filter((time) => time <= dueAt).length;
-      while (!hasEnded() && (await progress()).times.length < due) await sleep(250);
-      if (hasEnded()) return;
+    for (const [first, last] = [count, count + faultsLeft()]; count < last && !hasEnded(); await sleep(250)) {
+      const dueAt = times[0] + ((times.at(-1) - times[0]) * (count - first)) / (last - first + 1);
+      const { times: made, running } = await progress();
+      if (made.length < times.filter((time) => time <= dueAt).length) continue;
       await fleet.processes();
-      const { running } = await progress();
-      // The rarest first, as some can be dealt only in some stages.
-      for (const kind of random.shuffled(kinds).sort((a, b) => dealt[a] - dealt[b])) {
+      // The rarest first, as some can be dealt only in some stages. The last turns are kept for those not yet met.
+      const choices = unmet().length < last - count ? kinds : unmet();
+      for (const kind of random.shuffled(choices).sort((a, b) => dealt[a] - dealt[b])) {
         if ((await dealers[kind](random)) === false) continue;
         dealt[kind]++;
-        count++;
-        say(`Fault ${count}: ${kind}, in ${running.join(' and ')}`);
+        say(`Fault ${++count}: ${kind}, in ${running.join(' and ') || 'no stage'}`);
         break;
       }
     }
@@ -183,7 +184,7 @@ export async function runUnderFaults(settings) {
         hasEnded = true;
       });
       // Slow replies keep episodes under way for the faults to hit, at no cost in CPU.
-      model.delay_ms = 1000;
+      model.delay_ms = 2000;
       await dealFaults(folder, fleet, () => hasEnded);
       model.delay_ms = 0;
 
