@@ -27,6 +27,9 @@ await withFolder(files, async (folder) => {
   assert.equal((await runLarge()).metrics.tasks, tasks);
   // The quickstart's plan also asks the Hub which commit its model is at.
   const quick = ['--help', 'plan small.yaml', 'plan quickstart', 'plan corpus-15k'];
+  await tmax(folder, 'plan', 'quickstart');
+  // With it, Node reads every certificate as it starts, which would flatter each ratio.
+  delete process.env.NODE_EXTRA_CA_CERTS;
   const rerun = `run, with ${tasks} tasks imported`;
   const seconds = await sideBySide(
     'seconds',

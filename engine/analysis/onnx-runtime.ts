@@ -1,8 +1,8 @@
 import { createRequire } from 'node:module';
-import { execa } from 'execa';
 import type * as Onnx from 'onnxruntime-common';
 import pLimit from 'p-limit';
 import { FatalError, messageOf } from '../errors.ts';
+import { run } from '../hosts/commands.ts';
 import { cachePath, packagePath } from '../paths.ts';
 import { readJson, Store } from '../store/store.ts';
 
@@ -34,8 +34,6 @@ export async function onnxRuntime(): Promise<typeof Onnx> {
 }
 
 const install = (wanted: string, folder: string) =>
-  execa('npm', ['install', '--ignore-scripts', '--no-audit', '--no-fund', '--prefix', folder, wanted]).catch(
-    (error) => {
-      throw new FatalError(`Embeddings need ${wanted}, and npm cannot install it: ${messageOf(error)}`);
-    },
-  );
+  run('npm', ['install', '--ignore-scripts', '--no-audit', '--no-fund', '--prefix', folder, wanted]).catch((error) => {
+    throw new FatalError(`Embeddings need ${wanted}, and npm cannot install it: ${messageOf(error)}`);
+  });

@@ -43,7 +43,8 @@ class NotStored extends Error {}
 export function writerJob(writer: Writer, context: StageContext): Job {
   const { store, seed, generation } = context;
   const { model, count, method, max_tokens, max_attempts, max_cost_usd } = writer;
-  const mix = withFeedback(writer.taxonomy.mix, writer.feedback, context.input);
+  const { taxonomy, image, base_image, agent_timeout_s } = writer;
+  const mix = withFeedback(taxonomy.mix, writer.feedback, context.input);
   const { model: name, revision, extra_body, price } = model;
   // With feedback, many draws equal those of the corpus that gave it, and they must not bring back its tasks.
   const author = keyOf({ name, revision, extra_body, max_tokens, seed, generation, mix: writer.feedback && mix });
@@ -53,9 +54,9 @@ export function writerJob(writer: Writer, context: StageContext): Job {
   const chat = once(async () => (await import('../models/chat-model.ts')).chatModel(model));
   const jsonRef = (kind: string, ...key: unknown[]) => `${itemRef(kind, keyOf(key))}.json`;
 
+  const shared = keyOf({ VERSION, author, method, scaffold: writer.scaffold, sandbox });
   const slots = once(() => {
     const draw = sampler(mix);
-    const shared = keyOf({ VERSION, author, method, scaffold: writer.scaffold, sandbox });
     return range(count).map((index): WrittenSlot => {
       const commission = commissionFor(draw(seed, index), writer);
       const { domain } = commission.axes;
@@ -139,7 +140,9 @@ export function writerJob(writer: Writer, context: StageContext): Job {
   }
 
   return {
-    identity: { slots: keyOf(slots().map(({ ref }) => ref)), price },
+    // What the slots are drawn from, since drawing 15,000 of them takes a second.
+    identity: { shared, mix, count, taxonomy, image, base_image, agent_timeout_s, price },
+    size: { unit: 'tasks', total: count, folder: 'generated' },
     reuseCaveat: knownByName(model),
     work: () => [slotWork(slots(), store, fill)],
     async finish(lost) {

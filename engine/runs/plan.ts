@@ -63,6 +63,7 @@ export async function plan(store: Store, experiment: Experiment): Promise<Planne
     if (!job) return { ...stage, notes: [], action: 'wait', after: needs.filter((need) => !results.has(need)) };
     if (end) return { ...stage, notes: job.reuseNotes, action: 'reuse', end };
     const { unit, total } = job.size();
+    if (await job.isUnbegun()) return { ...stage, notes: [], action: 'run', unit, total, pending: total, progress: [] };
     const missing = await job.pending();
     const pending = missing.flat().length;
     const progress = job.work().map(({ items }, at) => {

@@ -83,8 +83,14 @@ export class StageJob {
   }
 
   size(): { unit: string; total: number } {
+    if (this.#job.size) return this.#job.size;
     const work = this.work();
     return { unit: work[0]?.unit ?? '', total: sum(work.map(({ items }) => items.length)) };
+  }
+
+  /** Whether it is clear, with no list of its items, that the store has none of them. */
+  async isUnbegun(): Promise<boolean> {
+    return this.#job.size !== undefined && !(await this.#store.has(this.#job.size.folder));
   }
 
   /** Those of the indexes into a piece of work whose items are not in the store. */

@@ -41,6 +41,8 @@ export interface Job {
   identity: object;
   /** What the user should know when earlier work is reused. */
   reuseCaveat?: string;
+  /** Where listing the items is slow: how many there are, and the store's folder that they go into. */
+  size?: { unit: string; total: number; folder: Ref };
   work(): Work[];
   /** Gathers the items. One that is missing was lost, and `lost` says why. */
   finish(lost: (item: Ref) => Promise<Lost>): Promise<Gathered>;
