@@ -59,6 +59,11 @@ stages:
     ['an anchor inside itself', { 'recipe.yaml': 'name: x\nstages: &s { a: *s }' }, 'nested deeper'],
     ['a key written twice', { 'recipe.yaml': 'name: a\nname: b' }, 'recipe.yaml:2: Map keys must be unique'],
     ['a code fence', { 'recipe.yaml': '```yaml\nname: a\n```' }, 'recipe.yaml:1: has a Markdown code fence'],
+    [
+      'a no-break space in task.toml',
+      { ...task('a', { toml: '#\nversion =\u00a0"1"' }), ...solving(null, { harness: 'nop' }) },
+      'task.toml:2: has a no-break space',
+    ],
     ['a fault in lines that end in CR', { 'recipe.yaml': 'name: a\rseed: x' }, 'recipe.yaml:2: seed: must be'],
     ['a tab', { 'recipe.yaml': 'name: a\nstages:\n\ta: {}\n\tb: {}' }, 'recipe.yaml:3: has a tab'],
     [
@@ -199,6 +204,21 @@ describe('layers', () => {
       Object.fromEntries(Object.entries(clean).map(([path, text]) => [path, `\uFEFF${text.replaceAll('\n', '\r\n')}`])),
     );
     expect(await folder.plan()).toMatchObject({ mine: { action: 'reuse' }, twin: { action: 'reuse' } });
+  });
+
+  test('1e-6 is a number, and paths may hold spaces and accents', async () => {
+    const folder = await project({
+      ...Object.fromEntries(Object.entries(task('menú 1')).map(([path, text]) => [`mes tâches/${path}`, text])),
+      'à part/base.yaml': 'stages: { mine: { uses: import, from: ../mes tâches } }',
+      'recipe.yaml': `extends: ./à part/base.yaml # réglé
+name: a
+models: { base: ${JSON.stringify(tinyModel())} }
+stages:
+  rl: { uses: rl, model: base, tasks: mine, sweep: { learning_rate: [1e-6, 2.0E-6, .000003] } }`,
+    });
+    const stages = await folder.plan();
+    expect(stages.mine.pending).toBe(1);
+    expect(Object.keys(stages).slice(1)).toEqual([1, 2, 3].map((n) => `rl+learning_rate=${n}e-6`));
   });
 });
 

@@ -27,3 +27,18 @@ export function suggest(given: string, accepted: readonly string[]): string {
   const isNear = distance(given.toLowerCase(), nearest.toLowerCase()) <= Math.max(2, given.length / 3);
   return isNear ? `did you mean "${nearest}"?` : `accepted: ${accepted.join(', ')}`;
 }
+
+const FENCE = [/^```/m, 'has a Markdown code fence; keep only what is inside it'] as const;
+const HIDDEN_CAUSES = {
+  YAML: [FENCE, [/^ *\t|:\u00a0|^ *\u00a0/m, 'has a tab or a no-break space where YAML needs plain spaces']],
+  TOML: [FENCE, [/^[^#"'\n]*\u00a0/m, 'has a no-break space where TOML needs a plain one']],
+} as const;
+
+/** For text that does not parse: what pasting brings along and a parser does not name, as `line: cause`. */
+export function hiddenCause(text: string, format: keyof typeof HIDDEN_CAUSES): string | undefined {
+  for (const [pattern, cause] of HIDDEN_CAUSES[format]) {
+    const found = pattern.exec(text);
+    if (found) return `${text.slice(0, found.index).split('\n').length}: ${cause}`;
+  }
+  return undefined;
+}

@@ -7,16 +7,10 @@ import { isRecord } from '../collections.ts';
 import { ignoring, messageOf, UsageError } from '../errors.ts';
 import { packagePath } from '../paths.ts';
 import { decodeText } from '../text.ts';
-import { Faults, type KeyPath, suggest } from './faults.ts';
+import { Faults, hiddenCause, type KeyPath, suggest } from './faults.ts';
 
 const MAX_BYTES = 2 * 1024 * 1024;
 const MAX_DEPTH = 32;
-
-/** What pasted text brings along, and the parser's own words do not name. */
-const HIDDEN_CAUSES: [RegExp, string][] = [
-  [/^```/m, 'has a Markdown code fence; keep only what is inside it'],
-  [/^ *\t|:\u00a0|^ *\u00a0/m, 'has a tab or a no-break space where YAML needs plain spaces'],
-];
 
 // Stages often read the same prompts and templates.
 const parsed = new LRUCache<string, { document: Document; lineCounter: LineCounter }>({
@@ -67,10 +61,8 @@ export async function readYaml(path: string): Promise<Source> {
   const { document, lineCounter } = parsed.memo(text);
   const place = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
   const problems = [...document.errors, ...document.warnings];
-  for (const [pattern, cause] of problems.length > 0 ? HIDDEN_CAUSES : []) {
-    const found = pattern.exec(text);
-    if (found) throw new Faults([`${place(found.index)}: ${cause}`]);
-  }
+  const hidden = problems.length > 0 && hiddenCause(text, 'YAML');
+  if (hidden) throw new Faults([`${file}:${hidden}`]);
   if (problems.length > 0) throw new Faults(problems.map(({ pos, message }) => `${place(pos[0])}: ${message}`));
   return { data: toData(document, file), folder: dirname(path), locate: (keys) => place(offsetOf(document, keys)) };
 }

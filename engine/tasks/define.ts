@@ -1,6 +1,7 @@
 import { parse, TomlError } from 'smol-toml';
 import { type StepToml, TaskToml } from '../../schemas/task-toml.ts';
 import { UsageError } from '../errors.ts';
+import { hiddenCause } from '../recipe/faults.ts';
 import { violations } from '../recipe/validate.ts';
 import { cannotProvide, defineEnvironment, isBuildable, networkMode } from './environment.ts';
 import { filesIn, hasFile, type TaskFile, textOf } from './files.ts';
@@ -37,12 +38,13 @@ export function summarizeTask(files: TaskFile[], { metadata, steps } = readToml(
 }
 
 export function readToml(files: TaskFile[]): TaskToml {
+  const text = textOf(files, 'task.toml') ?? '';
   let data: unknown;
   try {
-    data = parse(textOf(files, 'task.toml') ?? '');
+    data = parse(text);
   } catch (error) {
-    if (error instanceof TomlError) throw new UsageError(`task.toml:${error.line}: ${error.message.split('\n')[0]}`);
-    throw error;
+    if (!(error instanceof TomlError)) throw error;
+    throw new UsageError(`task.toml:${hiddenCause(text, 'TOML') ?? `${error.line}: ${error.message.split('\n')[0]}`}`);
   }
   const faults = violations(TaskToml, data).map(({ path, message }) => `${path.join('.')} ${message}`);
   if (faults.length > 0) throw new UsageError(`task.toml: ${faults.join('; ')}`);
