@@ -1,5 +1,4 @@
 import { createReadStream, createWriteStream } from 'node:fs';
-import { createInterface } from 'node:readline';
 import { pipeline } from 'node:stream/promises';
 
 export const jsonLine = (value: unknown): string => `${JSON.stringify(value)}\n`;
@@ -22,6 +21,13 @@ export async function writeJsonLines(
 
 /** For the files that `writeJsonLines` wrote. */
 export async function* readJsonLines<T>(path: string): AsyncGenerator<T> {
-  await using input = createReadStream(path);
-  for await (const line of createInterface({ input })) yield JSON.parse(line);
+  // Not readline: a reader that stops early leaves it with an error that nothing handles, which ends the process.
+  let unfinished = '';
+  for await (const chunk of createReadStream(path, 'utf8') as AsyncIterable<string>) {
+    const lines = chunk.split('\n');
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop() ?? '';
+    for (const line of lines) yield JSON.parse(line);
+  }
+  if (unfinished) yield JSON.parse(unfinished);
 }
