@@ -2,6 +2,7 @@
 #   POSTGRES_PASSWORD=… docker compose up -d
 name: tmax-temporal
 
+# The server pastes it into YAML unescaped, so it must hold no " or \.
 x-password: &password ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD}
 
 services:
@@ -43,6 +44,8 @@ services:
       POSTGRES_SEEDS: postgres
       POSTGRES_USER: temporal
       POSTGRES_PWD: *password
+      # This version only warns without it, and says that later ones will refuse to start.
+      TEMPORAL_ALLOW_NO_AUTH: "true"
       # Fixed at the first start.
       NUM_HISTORY_SHARDS: 64
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/dynamic.yaml

@@ -22,6 +22,8 @@ export type StageEvent =
 export type LoggedEvent = StageEvent & { stage: string; time: number };
 
 const SUFFIX = '.events.jsonl';
+/** It cannot occur in a string, whose quotes are escaped. */
+const LINE_START = '{"level":';
 
 export function logEvent(logger: Logger, stage: string, event: StageEvent): void {
   const episode = 'item' in event && event.item?.startsWith('episodes/') ? basename(event.item) : undefined;
@@ -59,7 +61,7 @@ export class EventLog {
 /** A full disk can cut a line short, and the next one is then written onto its end. */
 function parseLine(line: string): LoggedEvent[] {
   try {
-    return [JSON.parse(line)];
+    return [JSON.parse(line.slice(Math.max(0, line.lastIndexOf(LINE_START))))];
   } catch {
     return [];
   }
