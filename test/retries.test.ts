@@ -1,5 +1,7 @@
 import { expect, test } from 'vitest';
 import { Tries } from '../activities/tries.ts';
+import { FatalError, Outage } from '../engine/errors.ts';
+import { Batch } from '../engine/runs/batch.ts';
 import { outages } from '../temporal.config.ts';
 import { sizeOf } from '../workflows/backlog.ts';
 import { Breaker } from '../workflows/breaker.ts';
@@ -38,6 +40,13 @@ test('a pause ends when another run has made every item', () => {
   breaker.state.suspects = [{ position: 7, task: 'a', reason: 'It is down.' }];
   for (let probes = 0; probes < 7 && breaker.state.trip; probes++) probe(() => FOUND_MADE);
   expect([breaker.state.trip, breaker.state.suspects, sizeOf(backlog)]).toEqual([undefined, [], 0]);
+});
+
+test('work that is one activity waits for a service, but not for tasks that cannot run', () => {
+  const batch = new Batch(true, () => {});
+  expect(() => batch.noteError(new Outage('task', 'It uses Compose.'))).toThrow(FatalError);
+  batch.noteError(new Outage('sandbox', 'The engine is down.'));
+  expect(batch.report.blocked).toBe('The engine is down.');
 });
 
 test('a new step resets the count of tries, and one that is only trained again does not', () => {

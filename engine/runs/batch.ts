@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
 import { outages } from '../../temporal.config.ts';
 import type { Lost } from '../agent/outcome.ts';
-import { AccessError, BudgetSpent, isFullDisk, messageOf, Outage } from '../errors.ts';
+import { AccessError, BudgetSpent, FatalError, isFullDisk, messageOf, Outage } from '../errors.ts';
 import { PASSING_FAULT } from '../sandbox/image-memo.ts';
 import type { StageEvent } from './events.ts';
 import type { Performed } from './results.ts';
@@ -46,6 +46,8 @@ export class Batch {
 
   /** Whether the error is one that would stop any item, and that waiting or a higher budget can mend. */
   noteError(error: unknown): boolean {
+    // Work that is one activity has too few tasks that can run, and no wait mends that.
+    if (error instanceof Outage && error.source === 'task') throw new FatalError(error.message);
     if (error instanceof BudgetSpent) this.report.stop = error.message;
     else if (error instanceof Outage) this.report.blocked = brief(error.message);
     else if (error instanceof AccessError || isFullDisk(error))

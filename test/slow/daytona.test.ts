@@ -115,6 +115,6 @@ test.each([
   ['sealed_verifier', {}, [{ verifier: { sealed: true } }]],
   ['sandbox.build_network', { image: { context: 'digest' } }, []],
 ])('%s is refused by name', async (feature, environment, steps) => {
-  const refusal = { name: 'FatalError', message: expect.stringContaining(feature) };
+  const refusal = { name: 'Outage', source: 'task', message: expect.stringContaining(feature) };
   await expect(open(environment, steps)).rejects.toMatchObject(refusal);
 });
