@@ -88,14 +88,18 @@ if __name__ == "__main__":
     parser.add_argument("model", type=Path, help="a Hugging Face folder")
     parser.add_argument("--tokens", type=int, default=256, help="the median length of a trajectory")
     parser.add_argument("--group", type=int, default=8, help="trajectories per step, which share a prompt")
-    parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--fp32-head", action="store_true", help="the learner's default, which Trainer lacks")
     args, random = parser.parse_args(), Random(0)
     vocabulary = transformers.AutoConfig.from_pretrained(args.model).get_text_config().vocab_size
     batches = [draw_group(random, vocabulary, args) for _ in range(1 + args.steps)]  # The first warms up.
+    options, times = Options(model=args.model, fp32_head=args.fp32_head), []
     for trainer in (ours, stock):
         with tempfile.TemporaryDirectory() as scratch:
-            losses, seconds = zip(*trainer(Options(model=args.model), batches, Path(scratch)), strict=True)
+            losses, seconds = zip(*trainer(options, batches, Path(scratch)), strict=True)
         gc.collect()
+        times.append(sum(seconds[1:]))
         rates = [round(sum(len(s["tokens"]) for s in b) / t) for b, t in zip(batches[1:], seconds[1:], strict=True)]
         spread = {"tokens_per_s": median(rates), "range": [min(rates), max(rates)]}
         print(json.dumps({"trainer": trainer.__name__, **spread, "last_loss": round(losses[-1], 3)}), flush=True)
+    print(json.dumps({"times_as_fast": round(times[1] / times[0], 2)}))

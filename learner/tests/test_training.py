@@ -20,7 +20,7 @@ from support import (
     train,
 )
 
-from tmax_learner import passes
+from tmax_learner import attention, passes
 from tmax_learner.attention import recurrent_kernel_warnings
 from tmax_learner.batch import to_example
 from tmax_learner.head import project
@@ -75,6 +75,7 @@ def test_packed_gradients_equal_unpacked_ones(start, stock, architecture, loss, 
     learner, batch = start(architecture, row_tokens=row_tokens), branching_batch()
     assert learner.policy.takes_trees == (architecture != "sliding_window")
     if row_tokens == 35:
+        monkeypatch.setattr(attention, "MIN_BLOCK", 7)
         monkeypatch.setattr(passes, "LOGITS_PER_CHUNK", learner.policy.vocabulary * 7)
         monkeypatch.setattr(passes, "activation_budget", lambda _: 20_000)  # The longer rows also go to the host.
     model = stock(learner)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import takewhile
@@ -15,6 +16,8 @@ from torch.nn.attention import activate_flash_attention_impl
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from transformers import AttentionInterface
+
+MIN_BLOCK, MAX_BLOCKS = 128, 16
 
 Indices = NDArray[np.int64]
 # Given one layer's keys and values for the row, returns the keys and values that paths index.
@@ -67,11 +70,29 @@ def attend_branch(query: Tensor, key: Tensor, value: Tensor, scale: float | None
     if query.is_cuda and (query.dtype == torch.float32 or value.shape != key.shape):
         # Flash attention cannot take these, and the other fused kernel cannot share key heads.
         key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    whole = len(query) == len(key)
-    mask = None if whole else causal_lower_right(len(query), len(key))
+    new, length = len(query), len(key)
+    attend = partial(sdpa, scale=scale, enable_gqa=query.shape[1] != key.shape[1])
     query, key, value = (x[None].transpose(1, 2) for x in (query, key, value))
-    output = sdpa(query, key, value, mask, is_causal=whole, scale=scale, enable_gqa=query.shape[1] != key.shape[1])
+    if not query.is_cuda:
+        output = attend_in_blocks(attend, query, key, value)
+    elif new == length:
+        output = attend(query, key, value, is_causal=True)
+    else:
+        output = attend(query, key, value, causal_lower_right(new, length))
     return output[0].transpose(0, 1)
+
+
+def attend_in_blocks(attend: Callable[..., Tensor], query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """The CPU's kernel computes most of what is masked, so each block of queries gets only the keys up to its end."""
+    new, length = query.shape[2], key.shape[2]
+    size = min(new, max(MIN_BLOCK, new // MAX_BLOCKS))
+    # The last block's. Every other one is a corner of it.
+    mask = query.new_full((size, length), -torch.inf).triu(length - size + 1)
+    outputs, end = [], length - new
+    for block in query.split(size, 2):
+        end += block.shape[2]
+        outputs.append(attend(block, key[:, :, :end], value[:, :, :end], mask[-block.shape[2] :, -end:]))
+    return torch.cat(outputs, 2)
 
 
 def tree_attention(
