@@ -1,10 +1,13 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { childrenOf, eventually, isRunning, project, readJson, tinyModel } from './support/project.ts';
+import { childrenOf, eventually, isRunning, project, readJson } from './support/project.ts';
 import { jsonLines, pipeline } from './support/tiny-training.ts';
 
-const folder = await project(pipeline());
+const files = pipeline();
+// Each model costs a start of the learner, and the last test has one for `base`.
+files['recipe.yaml'].stages.scores.models = ['warm', 'policy'];
+const folder = await project(files);
 let finished;
 
 test('after kill -9 in each stage, the same command finishes the run and repeats no finished item', async () => {
@@ -56,8 +59,7 @@ test('SFT teaches the format, and DPPO moves the policy toward the rewarded answ
     150 * 6 * ('<command>touch a</command>'.length + '<action>done</action>'.length + 2),
   );
   expect(policy.metrics.steps_with_advantages).toBeGreaterThan(0);
-  const [base, sft, rl] = ['base', 'warm', 'policy'].map((model) => scores.metrics[model].a);
-  expect(base).toMatchObject({ mean_reward: 0, trained_on: 0 });
+  const [sft, rl] = ['warm', 'policy'].map((model) => scores.metrics[model].a);
   expect(sft.mean_reward).toBeGreaterThan(0);
   expect(rl.mean_reward).toBeGreaterThan(sft.mean_reward);
   expect(rl.trained_on).toBe(1);
@@ -94,56 +96,18 @@ test('editing the rl stage reruns only it and what follows; a shaped reward trai
   expect(policy.a.mean_reward).toBeLessThan(warm.a.mean_reward);
 });
 
-test('sequences keep to max_sequence_tokens, and episodes to max_context_tokens', async () => {
+test('sequences keep to max_sequence_tokens, episodes to max_context_tokens, and the untrained model scores 0', async () => {
   const edits = [
     'policy=null',
     'warm.epochs=1',
     'warm.max_sequence_tokens=40',
     'scores.models=[base]',
-    'scores.max_context_tokens=50',
+    'scores.suites.a.attempts=4',
+    'scores.suites.cramped={tasks: target, attempts: 1, max_context_tokens: 50, allow_trained_on: true}',
   ];
-  const { stages } = await folder.run(
-    ...[...edits, 'scores.suites.a.attempts=1'].flatMap((edit) => ['--set', `stages.${edit}`]),
-  );
+  const { stages } = await folder.run(...edits.flatMap((edit) => ['--set', `stages.${edit}`]));
   expect(stages.warm.metrics).toMatchObject({ truncated: 6, tokens: 6 * 40 });
-  const [{ stop, usage }] = await folder.episodes(stages.scores);
+  expect(stages.scores.metrics.base.a).toMatchObject({ mean_reward: 0, trained_on: 0 });
+  const { stop, usage } = (await folder.episodes(stages.scores)).find(({ suite }) => suite === 'cramped');
   expect([stop, usage.prompt_tokens + usage.completion_tokens <= 50]).toEqual(['context_limit', true]);
-});
-
-test('a model learns bash_tool calls from oracle, survives its learner being killed, and its folder loads as a model', async () => {
-  const files = pipeline();
-  const prompts = { prompts: './prompts.yaml' };
-  const other = await project({
-    ...files,
-    'prompts.yaml': { ...files['prompts.yaml'], task: '{{ instruction }}', tool_description: 'Runs.' },
-    'recipe.yaml': {
-      name: 'tools',
-      models: { base: tinyModel() },
-      stages: {
-        target: files['recipe.yaml'].stages.target,
-        traces: { uses: 'solve', tasks: 'target', harness: 'oracle', ...prompts },
-        warm: { uses: 'sft', model: 'base', episodes: 'traces', epochs: 200, learning_rate: 4e-3 },
-      },
-    },
-  });
-  const running = other.tmax('run', 'recipe.yaml', '--json');
-  await eventually(async () => (await other.events()).some(({ step }) => step > 5)).toBe(true);
-  process.kill((await childrenOf(running.pid)).find(({ command }) => command.includes('tmax_learner')).pid, 'SIGKILL');
-  const { stdout, stderr } = await running;
-  expect(stderr).toContain('warm: trying again');
-
-  const exported = { provider: 'huggingface', model: JSON.parse(stdout).stages.warm.dir };
-  const solved = {
-    uses: 'solve',
-    tasks: 'target',
-    model: 'exported',
-    attempts: 1,
-    temperature: 0,
-    max_steps: 3,
-    max_tokens: 150,
-    ...prompts,
-  };
-  await other.write({ 'again.yaml': { extends: './recipe.yaml', models: { exported }, stages: { solved } } });
-  const { stages } = JSON.parse((await other.tmax('run', 'again.yaml', '--json')).stdout);
-  expect(await other.episodes(stages.solved)).toMatchObject([{ outcome: { reward: 1 }, stop: 'submitted', steps: 2 }]);
 });

@@ -12,6 +12,8 @@ export const pipeline = () => ({
   'recipe.yaml': {
     name: 'tiny',
     sandbox: { concurrency: 4 },
+    // Tiny tensors gain nothing from a second thread, which would take a core from the tests beside these.
+    gpus: { env: { OMP_NUM_THREADS: '1' } },
     models: { base: tinyModel() },
     stages: {
       both: { uses: 'generate', templates: './t.yaml', count: 6 },
