@@ -5,16 +5,19 @@ import fc from 'fast-check';
 import { expect, inject, test } from 'vitest';
 import { mean, range, sum } from '../engine/collections.ts';
 import { Random } from '../engine/random.ts';
-import { Store } from '../engine/store/store.ts';
+import { Store, writeJson } from '../engine/store/store.ts';
 import { Workspace } from '../engine/store/workspace.ts';
 import { gae, groupAdvantages, isUniform } from '../engine/training/advantages.ts';
 import { Checkpoints } from '../engine/training/checkpoints.ts';
+import { claim } from '../engine/training/claim.ts';
 import { findCollapse } from '../engine/training/collapse.ts';
 import { GroupQueue } from '../engine/training/group-queue.ts';
-import { groupRewards } from '../engine/training/rewards.ts';
+import { playGroup } from '../engine/training/groups.ts';
+import { groupRewards, shapedReward } from '../engine/training/rewards.ts';
 import { rateShare } from '../engine/training/schedule.ts';
 import { TaskOrder } from '../engine/training/task-order.ts';
 import { Timeline } from '../engine/training/timeline.ts';
+import { readScores, validate } from '../engine/training/validation.ts';
 
 fc.configureGlobal({ seed: 20_270_102, numRuns: 300 });
 
@@ -26,7 +29,9 @@ test('advantages sum to 0, standard ones have spread 1, and an ungraded episode 
       const group = values.map((reward) => ({
         episode: { outcome: reward === null ? { kind: 'ungraded' } : { kind: 'graded', reward } },
       }));
-      const shaped = await groupRewards(group, {}, ({ reward }) => reward);
+      const shaped = groupRewards(
+        await Promise.all(group.map((each) => shapedReward(each, {}, ({ reward }) => reward))),
+      );
       for (const [index, value] of values.entries()) expect(shaped[index]).toBe(value ?? Math.min(0, ...shaped));
       const [centred, standard] = [groupAdvantages(shaped, 'centred'), groupAdvantages(shaped, 'standard')];
       expect(sum(centred)).toBeCloseTo(0, 9);
@@ -169,18 +174,22 @@ test.each([
   expect(collapse.healthy_step).toBeLessThanOrEqual(300);
 });
 
-/** Checkpoints in a real workspace, and a way to take one more step. The learner saves only an optimiser folder. */
+const newStore = async () => new Store(await mkdtemp(join(inject('scratch'), 'training')));
+
+/** Takes one more step, which is validated if it has scores. The learner saves only an optimiser folder. */
+async function takeStep({ timeline, checkpoints }, scores) {
+  const history = await checkpoints.history(checkpoints.steps.at(-1) ?? 0);
+  const step = history.push({ step: history.length + 1 });
+  await timeline.add('step', step, async () => {});
+  await checkpoints.save({ save: (dir) => mkdir(join(dir, 'optimizer')) }, history, { optimizer: true });
+  if (scores) await timeline.add('validation', step, (folder) => writeJson(join(folder, 'scores.json'), scores));
+  await checkpoints.prune();
+}
+
 async function checkpointing(retention) {
-  const store = new Store(await mkdtemp(join(inject('scratch'), 'checkpoints')));
-  const timeline = await Timeline.read(await Workspace.claim(store, 'training'));
+  const timeline = await Timeline.read(await Workspace.claim(await newStore(), 'training'));
   const checkpoints = new Checkpoints(timeline, { named: [], ...retention });
-  const history = [];
-  const step = async (metrics) => {
-    history.push({ step: history.length + 1, ...metrics });
-    await checkpoints.save({ save: (dir) => mkdir(join(dir, 'optimizer')) }, history, { optimizer: true });
-    await checkpoints.prune(history);
-  };
-  return { checkpoints, history, step };
+  return { checkpoints, step: (scores) => takeStep({ timeline, checkpoints }, scores) };
 }
 
 test.each([
@@ -201,8 +210,80 @@ test.each([
 );
 
 test('a run that is cut short passes on the best checkpoint that is still there', async () => {
-  const { checkpoints, history, step } = await checkpointing({ save_every: 1, keep_last: 3 });
-  for (const validation_reward of [0.8, 0.5, 0.3, 0.9]) await step({ validation_reward });
+  const { checkpoints, step } = await checkpointing({ save_every: 1, keep_last: 3 });
+  for (const score of [0.8, 0.5, 0.3, 0.9]) await step([score]);
   expect(checkpoints.steps).toEqual([2, 3, 4]);
-  expect([checkpoints.best(history), checkpoints.best(history.slice(0, 3))]).toEqual([4, 2]);
+  expect([await checkpoints.best(4), await checkpoints.best(3)]).toEqual([4, 2]);
+});
+
+test('a checkpoint neither wins nor loses by the validation episodes that it lost', async () => {
+  const { checkpoints, step } = await checkpointing({ save_every: 1, keep_last: 3 });
+  await step([1, 0.5, 0]);
+  await step([1, 0, null]);
+  await step([null, 0.5, 0.1]);
+  expect(await checkpoints.validation(2)).toEqual({ validation_reward: 0.5, validation_lost: 1 });
+  expect([await checkpoints.best(2), await checkpoints.best(3)]).toEqual([1, 3]);
+});
+
+test.each([
+  ['model', 1, true],
+  ['sandbox', 2, false],
+  ['image', 4, true],
+  ['image', 5, false],
+])('validation with its %s failing in %i episodes of 10 counts: %s', async (cause, count, counts) => {
+  const store = await newStore();
+  const passed = { episode: { outcome: { kind: 'graded', reward: 1 } } };
+  const ground = {
+    work: {},
+    loadTask: (task) => task,
+    play: ({ name }) => (name < count ? { kind: 'lost', cause } : passed),
+  };
+  const context = { sandbox: { concurrency: 2 }, input: () => ({ tasks: range(10).map((name) => ({ name })) }) };
+  const scoring = validate({ attempts: 1 }, ground, store.root, context).then(() => readScores(store.root));
+  if (counts) expect(await scoring).toEqual(range(10).map((name) => (name < count ? null : 1)));
+  else await expect(scoring).rejects.toThrow(`${count} of 10 validation episodes were lost`);
+});
+
+test('a shorter run branches from a longer one that is at work, and goes on in one that has stopped', async () => {
+  const store = await newStore();
+  await store.open();
+  const start = (steps) =>
+    claim(
+      { save_every: 2, keep_last: 3 },
+      { steps },
+      { lineage: 'shared', result: `to ${steps}`, isContinuable: true },
+      { store, title: 'policy', namedSteps: [] },
+      { logPath: (name) => store.path('run', `policy.${name}`) },
+    );
+  {
+    await using longer = await start(100);
+    for (const score of range(5)) await takeStep(longer, [score]);
+    for (const [steps, kept] of [
+      [3, [2]],
+      [4, [2, 4]],
+      [9, [2, 4, 5]],
+    ]) {
+      await using shorter = await start(steps);
+      expect(shorter.checkpoints.steps).toEqual(kept);
+      expect(await shorter.checkpoints.lastResumable(steps)).toBe(kept.at(-1));
+      expect([...shorter.timeline.folders('step').keys()]).toEqual(range(kept.at(-1)).map((step) => step + 1));
+      expect((await shorter.checkpoints.history(2)).at(-1).validation_reward).toBe(1);
+    }
+    await takeStep(longer);
+  }
+  await using later = await start(8);
+  expect([later.key, later.checkpoints.steps]).toEqual(['shared', [2, 4, 5, 6]]);
+});
+
+test('a group that passes its screen has each episode shaped once', async () => {
+  const shaped = [];
+  const ground = {
+    work: {},
+    finished: { find() {}, add() {} },
+    loadTask: () => ({ steps: [{}] }),
+    play: () => ({ episode: { outcome: { kind: 'graded', reward: 1 } } }),
+    reward: ({ member }) => shaped.push(member),
+  };
+  const { rewards } = await playGroup({ index: 0 }, { group_size: 4, screen_size: 2 }, ground, () => 1);
+  expect({ shaped, rewards }).toEqual({ shaped: [0, 1, 2, 3], rewards: [1, 2, 3, 4] });
 });

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { constants } from 'node:os';
 import { FatalError } from '../errors.ts';
 import { openScratch } from '../store/scratch.ts';
+import { inherited } from './environment.ts';
 import { type JobProcess, type Launcher, LOOPBACK } from './launcher.ts';
 import { processScript } from './scripts.ts';
 
@@ -15,7 +16,7 @@ export const local: Launcher = async ({ nodes, secrets }, { store, signal }) => 
   const start = (wanted: JobProcess) => {
     // Detached, so that Ctrl-C reaches it through the workflow's cancellation and not as a crash.
     const child = spawn('bash', ['-c', processScript(wanted)], {
-      env: { ...process.env, ...secrets },
+      env: { ...inherited(), ...secrets },
       stdio: ['pipe', 'ignore', 'ignore'],
       detached: true,
     });

@@ -4,6 +4,7 @@ import { open } from 'node:fs/promises';
 import { execa } from 'execa';
 import { FatalError } from '../errors.ts';
 import { onPath } from '../hosts/commands.ts';
+import { inherited } from './environment.ts';
 import { type Submission, scheduled } from './scheduled.ts';
 import { shellCommand, tethered } from './scripts.ts';
 
@@ -14,17 +15,17 @@ const CONTROLLER_AWAY = /Unable to contact slurm controller|Socket timed out|tem
 /** A task inherits `HOSTNAME` from the host that started it, and would give that name as its own. */
 const taskOf = ({ command }: Submission) => ['env', '-u', 'HOSTNAME', ...command];
 
-/** A worker may itself be in a job, whose variables would shape the new one. A user's filters would hide ours. */
-const outsideJob = () =>
-  Object.fromEntries(
-    Object.entries(process.env).filter(
-      ([name]) => !/^(SLURM_(?!CONF|JWT|CLUSTERS)|SQUEUE_|SCANCEL_|CUDA_VISIBLE_DEVICES)/.test(name),
-    ),
-  );
+/** A worker may itself be in a job, whose other `SLURM_` variables would shape the new one. */
+const CLIENT_VARIABLES = ['SLURM_CONF*', 'SLURM_JWT', 'SLURM_CLUSTERS', 'SBATCH_*', 'SRUN_*'];
 
 /** Runs one of Slurm's commands. */
 export async function slurmCommand(program: string, args: string[], input = '', secrets = {}): Promise<string> {
-  const env = { ...outsideJob(), SLURM_TIME_FORMAT: '%s', ...secrets };
+  const env = {
+    ...inherited(...CLIENT_VARIABLES),
+    CUDA_VISIBLE_DEVICES: undefined,
+    SLURM_TIME_FORMAT: '%s',
+    ...secrets,
+  };
   const result = await execa(program, args, { env, extendEnv: false, input, reject: false });
   if (!result.failed) return result.stdout.trim();
   const message = `${program} failed: ${result.stderr || result.shortMessage}`;
@@ -98,7 +99,7 @@ export const srun = scheduled(({ settings }) => {
       await using log = await open(submission.log, 'a');
       const command = ['srun', ...options, `--ntasks=${submission.nodes}`, '--input=none', ...taskOf(submission)];
       const step = spawn('bash', ['-c', tethered(command)], {
-        env: { ...process.env, ...submission.secrets },
+        env: { ...inherited('SLURM_*', 'SRUN_*'), ...submission.secrets },
         stdio: ['pipe', log.fd, log.fd],
         detached: true,
       });

@@ -7,7 +7,7 @@ import type { Gpus } from '../../schemas/gpus.ts';
 import { sharedSignal, TIMED_OUT, within } from '../async.ts';
 import { FatalError, ignoring } from '../errors.ts';
 import { launch } from '../launchers/launch.ts';
-import { type GpuJob, HOPELESS_STATUSES, type JobProcess, timeLimit } from '../launchers/launcher.ts';
+import { type GpuJob, timeLimit } from '../launchers/launcher.ts';
 import { wordsFromNow } from '../launchers/logs.ts';
 import { Api } from '../models/api.ts';
 import { ChatFormat } from '../models/chat-format.ts';
@@ -15,11 +15,12 @@ import type { Model } from '../models/model.ts';
 import { tokenModel } from '../models/token-model.ts';
 import type { WorkContext } from '../stages/stage.ts';
 import type { Store } from '../store/store.ts';
-import { LearnerClient } from '../training/learner.ts';
-import type { Ready } from '../training/protocol.ts';
 import { balanced } from './balance.ts';
+import { describeExit, type LoggedProcess } from './exits.ts';
+import { LearnerClient } from './learner.ts';
 import { type Placement, place } from './placement.ts';
 import { mountsFor, processesOf, servedPrecision, type WeightsOptions } from './processes.ts';
+import type { Ready } from './protocol.ts';
 import type { Server } from './server.ts';
 import { Replica, SKIPPED_WEIGHTS } from './vllm.ts';
 
@@ -32,8 +33,6 @@ export interface ServersRequest {
 }
 
 type Context = { store: Store; gpus: Gpus } & Pick<WorkContext, 'signal' | 'logPath' | 'emit'>;
-
-type LoggedProcess = JobProcess & { words(bytes: number): Promise<string> };
 
 /** One start of all the processes. */
 interface Session {
@@ -177,7 +176,7 @@ export class ModelServers implements AsyncDisposable {
       failure.catch((error: Error) => error).then((error) => signal.aborted || this.#fail(error));
     const logged = await Promise.all(processes.map(async (each) => ({ ...each, words: await wordsFromNow(each.log) })));
     for (const [index, exit] of (await job.run(processes)).entries())
-      watch(exit.then((status) => describeExit(logged[index] as LoggedProcess, status)));
+      watch(exit.then((status) => describeExit(logged[index] as LoggedProcess, status, logged)));
 
     const at = (node: number, port: number): Server => ({ url: `http://${job.hosts[node]}:${port}`, token, signal });
     const replicas = processes.flatMap(({ node, port }) => (port ? [new Replica(at(node, port))] : []));
@@ -210,12 +209,4 @@ async function readReady(path: string, signal: AbortSignal): Promise<Ready> {
     const text = await readFile(path, 'utf8').catch(ignoring('ENOENT'));
     if (text) return JSON.parse(text);
   }
-}
-
-async function describeExit({ name, log, words }: LoggedProcess, status: number): Promise<Error> {
-  // torchrun exits with 1 whatever the cause, and adds a report of its own after it.
-  const said = await words(8000);
-  const cause = /cannot load the model in.*/.exec(said)?.[0];
-  const message = `The process ${name} ended with status ${status}; its log is ${log}\n${cause ?? said.slice(-1500)}`;
-  return cause || HOPELESS_STATUSES.includes(status) ? new FatalError(message.trim()) : new Error(message.trim());
 }

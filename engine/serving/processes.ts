@@ -4,8 +4,8 @@ import type { Gpus } from '../../schemas/gpus.ts';
 import { pythonFor } from '../hosts/python.ts';
 import { type GpuJob, type JobProcess, LOOPBACK } from '../launchers/launcher.ts';
 import { packagePath } from '../paths.ts';
-import { type LearnerOptions, learnerArguments } from '../training/protocol.ts';
 import type { Placement } from './placement.ts';
+import { type LearnerOptions, learnerArguments } from './protocol.ts';
 import { vllmCommand, vllmEnvironment } from './vllm.ts';
 
 /** The weights, and how the learner holds them. Where it listens is not the caller's to say. */
@@ -24,6 +24,12 @@ export interface Launch {
 
 /** Below the ports that systems hand out by themselves. A clash fails one try, and the next draws again. */
 const PORTS = [20_000, 30_000] as const;
+
+/** Any store of torchrun's own would listen on every address. With these it uses a file, and rank 0 opens the store. */
+const ONE_HOST = {
+  flags: ['--rdzv-backend=c10d', '--rdzv-conf=store_type=file', `--local-addr=${LOOPBACK}`],
+  env: { TORCH_DISABLE_SHARE_RDZV_TCP_STORE: '1', NCCL_SOCKET_IFNAME: 'lo' },
+};
 
 export const servedPrecision = ({ precision }: WeightsOptions) => (precision === 'float32' ? precision : 'bfloat16');
 
@@ -50,16 +56,17 @@ export async function processesOf(launch: Launch): Promise<(JobProcess & { port?
     const name = node === 0 ? 'learner' : `learner-${node}`;
     const ranks = Math.max(1, own.count);
     const nodes = placement.learner.length;
-    const torchrun = [
-      ...['-m', 'torch.distributed.run', `--nnodes=${nodes}`, `--node-rank=${node}`, `--nproc-per-node=${ranks}`],
-      ...[`--master-addr=${nodes > 1 ? job.hosts[0] : LOOPBACK}`, `--master-port=${firstPort}`],
-    ];
+    const meeting =
+      nodes > 1
+        ? [`--node-rank=${node}`, `--master-addr=${job.hosts[0]}`, `--master-port=${firstPort}`]
+        : ONE_HOST.flags;
+    const torchrun = ['-m', 'torch.distributed.run', `--nnodes=${nodes}`, `--nproc-per-node=${ranks}`, ...meeting];
     const command = [
       await pythonFor(gpus),
       ...(nodes * ranks > 1 ? torchrun : []),
       ...learnerArguments({ ...weights, row_tokens: gpus.learner.row_tokens, host, ready_file }),
     ];
-    const ownEnv = { ...env, ...(nodes === 1 && { NCCL_SOCKET_IFNAME: 'lo' }) };
+    const ownEnv = { ...env, ...(nodes === 1 && ONE_HOST.env) };
     return { name, node, gpus: own, command, env: ownEnv, cwd: packagePath('learner'), log: logPath(`${name}.log`) };
   });
 

@@ -1,11 +1,12 @@
 import type { StageSettings } from '../../schemas/stages/index.ts';
-import { loadSolver, type ResolvedSolver, resolveModelSolver } from '../agent/solver.ts';
+import { type ResolvedSolver, resolveModelSolver } from '../agent/solver.ts';
 import { FatalError } from '../errors.ts';
 import { resolveHandover } from '../open-instruct/handover.ts';
 import { bundleModule, type UserModule } from '../recipe/user-module.ts';
 import { resolvePath } from '../recipe/yaml-file.ts';
 import { total } from '../training/history.ts';
 import { trainingJob } from '../training/job.ts';
+import { openPlayground } from '../training/playground.ts';
 import { loadReward } from '../training/rewards.ts';
 import { type RolloutSettings, Rollouts } from '../training/rollouts.ts';
 import { type Method, type Objective, resolveTraining, type Training } from '../training/training.ts';
@@ -14,7 +15,7 @@ import { type StageKind, sandboxIdentity } from './stage.ts';
 const VERSION = 1;
 
 type Settings = StageSettings<'rl'>;
-type Batching = Omit<RolloutSettings, 'steps' | 'seed' | 'generation' | 'tasks'>;
+type Batching = Omit<RolloutSettings, 'steps' | 'seed' | 'tasks'>;
 
 interface Rl extends Pick<Method, 'objective' | 'collapse' | 'max_logprob_mismatch'> {
   training: Training;
@@ -53,7 +54,6 @@ export const rl: StageKind<'rl', Rl> = {
   },
 
   job({ training, tasks: stage, solver, reward, batching, handover, ...method }, context) {
-    const { store, seed, generation } = context;
     const tasks = context.input(stage).tasks ?? [];
     if (tasks.length === 0) throw new FatalError('There are no tasks to train on.');
     const digests = tasks.map(({ digest }) => digest);
@@ -63,16 +63,16 @@ export const rl: StageKind<'rl', Rl> = {
         ...method,
         identity: { VERSION, digests, solver, reward, batching, sandbox: sandboxIdentity(context.sandbox) },
         solver,
-        tasks: digests,
         played: tasks,
         handover: handover && { stage: handover, tasks, solver },
         source: async ({ model }, timeline, work) =>
           Rollouts.resume(
-            { ...batching, steps: method.steps, seed, generation, tasks },
-            { store, work, setUp: await loadSolver(solver, model), reward: await loadReward(reward) },
+            { ...batching, steps: method.steps, seed: context.seed, tasks },
+            { ...(await openPlayground(solver, model, context, work)), reward: await loadReward(reward) },
             timeline,
           ),
-        summarize: (history) => ({
+        curve: { name: 'reward', column: 'mean_reward' },
+        count: (history) => ({
           steps_with_advantages: history.filter(({ groups }) => groups).length,
           episodes: total(history, 'episodes'),
           groups: total(history, 'groups'),
@@ -80,8 +80,6 @@ export const rl: StageKind<'rl', Rl> = {
           lost: total(history, 'lost'),
           tokens: total(history, 'tokens'),
           trained_tokens: total(history, 'trained_tokens'),
-          first_reward: history[0]?.mean_reward,
-          last_reward: history.at(-1)?.mean_reward,
         }),
       },
       context,

@@ -38,21 +38,22 @@ export const sft: StageKind<'sft', Sft> = {
       {
         identity: { VERSION, batching, mixture: mixture.identity },
         objective,
-        tasks: mixture.tasks,
+        demonstrated: mixture.tasks,
         handover: handover && { stage: handover, mixture },
         prepare: ({ signal }) => mixture.open(signal),
         source: async ({ format }, _, { signal }) =>
           new Demonstrations(await mixture.open(signal), batching, context.seed, format),
-        summarize: (history) => summarize(history, batching),
+        curve: { name: 'loss', column: 'loss' },
+        count: (history) => count(history, batching),
       },
       context,
     );
   },
 };
 
-function summarize(history: StepMetrics[], { epochs }: Batching): object {
-  const losses = column(history, 'loss');
-  if (losses.length === 0) throw new FatalError('Every episode was too long to train on. Raise max_sequence_tokens.');
+function count(history: StepMetrics[], { epochs }: Batching): object {
+  if (column(history, 'loss').length === 0)
+    throw new FatalError('Every episode was too long to train on. Raise max_sequence_tokens.');
   const perEpoch = (name: string) => total(history, name) / epochs;
   return {
     episodes: perEpoch('episodes'),
@@ -61,7 +62,5 @@ function summarize(history: StepMetrics[], { epochs }: Batching): object {
     refused_by_template: perEpoch('refused_by_template') || undefined,
     tokens: total(history, 'tokens'),
     trained_tokens: total(history, 'trained_tokens'),
-    first_loss: losses[0],
-    last_loss: losses.at(-1),
   };
 }

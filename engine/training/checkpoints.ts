@@ -3,12 +3,12 @@ import { randomUUID } from 'node:crypto';
 import { link, mkdir, readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { ignoring } from '../errors.ts';
+import type { LearnerClient } from '../serving/learner.ts';
+import { OPTIMIZER_FOLDER } from '../serving/protocol.ts';
 import { exists, readJson, writeJson } from '../store/store.ts';
-import { column, type StepMetrics } from './history.ts';
-import type { LearnerClient } from './learner.ts';
-import { OPTIMIZER_FOLDER } from './protocol.ts';
+import type { StepMetrics } from './history.ts';
 import type { Timeline } from './timeline.ts';
-import type { ValidationScores } from './validation.ts';
+import { isBetter, readScores, type Scores, validationMetrics } from './validation.ts';
 
 export interface Retention {
   save_every: number;
@@ -52,13 +52,16 @@ export class Checkpoints {
   }
 
   /**
-   * The kept step with the highest validation reward; of equal ones, the last. A better one may have been pruned for
-   * a step that was later rolled back, or that a shorter run does not reach.
+   * The kept step up to `limit` that did best in validation; of equal ones, the last. A better one may have been
+   * pruned for a step that was later rolled back, or that a shorter run does not reach.
    */
-  best(history: StepMetrics[]): number | undefined {
-    const kept = this.steps.flatMap((step) => history[step - 1] ?? []);
-    const best = Math.max(...column(kept, 'validation_reward'));
-    return kept.findLast(({ validation_reward }) => validation_reward === best)?.step;
+  async best(limit: number): Promise<number | undefined> {
+    let best: { step: number; scores: Scores } | undefined;
+    for (const step of this.steps.filter((kept) => kept <= limit)) {
+      const scores = await this.#scores(step);
+      if (scores && !(best && isBetter(best.scores, scores))) best = { step, scores };
+    }
+    return best?.step;
   }
 
   /** The last step up to `limit` whose checkpoint has its optimiser state. */
@@ -72,12 +75,13 @@ export class Checkpoints {
   async history(step: number): Promise<StepMetrics[]> {
     if (step === 0) return [];
     const { history } = await this.#record(step);
-    return history.with(-1, { ...history.at(-1), ...(await this.scores(step)), step });
+    return history.with(-1, { ...history.at(-1), ...(await this.validation(step)), step });
   }
 
-  async scores(step: number): Promise<ValidationScores | undefined> {
-    const validation = this.#timeline.folders('validation').get(step);
-    return validation === undefined ? undefined : readJson(join(validation, 'scores.json'));
+  /** The metrics of a step's validation, if it has had one. */
+  async validation(step: number): Promise<Record<string, number> | undefined> {
+    const scores = await this.#scores(step);
+    return scores && validationMetrics(scores);
   }
 
   async save(learner: LearnerClient, history: StepMetrics[], { optimizer }: { optimizer: boolean }): Promise<void> {
@@ -88,14 +92,15 @@ export class Checkpoints {
   }
 
   /** The newest stays to resume from, and the last few due ones to roll back to. Of the rest, only weights stay. */
-  async prune(history: StepMetrics[]): Promise<void> {
+  async prune(): Promise<void> {
     const { save_every, keep_last, collapse_window, named } = this.#retention;
     const { steps } = this;
     const lastMultiples = (count: number, of: number) => steps.filter((step) => step % of === 0).slice(-count);
     // Of two that are a window apart, one is healthy whenever a collapse is found.
     const havens = collapse_window ? lastMultiples(2, Math.ceil(collapse_window / save_every) * save_every) : [];
     const resumable = [...lastMultiples(keep_last, save_every), ...havens, ...steps.slice(-1)];
-    await this.#timeline.keepOnly('checkpoint', new Set([...resumable, ...named, this.best(history) ?? 0]));
+    const best = await this.best(Number.POSITIVE_INFINITY);
+    await this.#timeline.keepOnly('checkpoint', new Set([...resumable, ...named, best ?? 0]));
     await this.dropOptimizers(this.steps.filter((step) => !resumable.includes(step)));
   }
 
@@ -112,6 +117,11 @@ export class Checkpoints {
     for (const name of await readdir(this.folder(step)))
       if (name !== RECORD && name !== OPTIMIZER_FOLDER) await link(join(this.folder(step), name), join(target, name));
     return (await this.#record(step)).id;
+  }
+
+  async #scores(step: number): Promise<Scores | undefined> {
+    const folder = this.#timeline.folders('validation').get(step);
+    return folder === undefined ? undefined : readScores(folder);
   }
 
   #record(step: number): Promise<CheckpointRecord> {

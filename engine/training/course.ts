@@ -25,7 +25,8 @@ export async function train(
 ): Promise<void> {
   const { store } = context;
   await method.prepare?.(work);
-  const { key, workspace, timeline, checkpoints } = await claim(training, method, keys, context, work);
+  await using claimed = await claim(training, method, keys, context, work);
+  const { key, workspace, timeline, checkpoints } = claimed;
   // So that `tmax view` finds the episodes of a stage that has no result yet.
   await writeJson(work.logPath('workspace.json'), workspace);
   await using tracker = await openTracker(training.tracking, {
@@ -40,7 +41,7 @@ export async function train(
 
   const { history, collapse } = await trainThroughCrashes(course, key, work);
   const step =
-    checkpoints.best(history) ??
+    (await checkpoints.best(history.length)) ??
     checkpoints.steps.findLast((kept) => kept <= (collapse?.healthy_step ?? history.length));
   if (step === undefined) {
     throw new FatalError(

@@ -5,9 +5,9 @@ import { FatalError } from '../errors.ts';
 import type { ChatFormat } from '../models/chat-format.ts';
 import { tokenize } from '../models/token-transcript.ts';
 import { Random } from '../random.ts';
+import type { TrainingSequence } from '../serving/protocol.ts';
 import type { OpenMixture } from './data/mixture.ts';
 import type { Demonstration } from './data/rows.ts';
-import type { TrainingSequence } from './protocol.ts';
 import type { Batch, BatchSource } from './training.ts';
 
 export interface Batching {

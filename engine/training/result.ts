@@ -45,7 +45,7 @@ export async function gatherResult(
   store: Store,
   key: string,
   trained_on: string[],
-  summarize: (history: StepMetrics[]) => object,
+  summarize: (history: StepMetrics[]) => Promise<object>,
 ): Promise<Gathered> {
   const ref = resultRef(key);
   const { id, step, history, collapse, rollbacks, workspace, checkpoints } = await store.read<TrainingRecord>(
@@ -56,7 +56,7 @@ export async function gatherResult(
   return {
     metrics: {
       steps: history.length,
-      ...summarize(history),
+      ...(await summarize(history)),
       checkpoint: step,
       validation_reward: history[step - 1]?.validation_reward,
       rollbacks: rollbacks || undefined,

@@ -30,20 +30,20 @@ export async function loadReward(module: UserModule | undefined): Promise<Reward
   };
 }
 
-/** An ungraded episode gets 0, or the group's lowest reward if shaping went below that: breaking things never pays. */
-export async function groupRewards(
-  rollouts: Rollout[],
-  { name, instruction }: RewardInput['task'],
+/** Undefined for an episode that was not graded. */
+export async function shapedReward(
+  { episode, transcript, group, member }: Rollout,
+  task: RewardInput['task'],
   shape: Reward,
-): Promise<number[]> {
-  const shaped = await Promise.all(
-    rollouts.map(({ episode, transcript, group, member }) => {
-      const { outcome } = episode;
-      return outcome.kind === 'graded'
-        ? shape({ ...episode, ...transcript, reward: outcome.reward, task: { name, instruction }, group, member })
-        : undefined;
-    }),
-  );
+): Promise<number | undefined> {
+  const { outcome } = episode;
+  if (outcome.kind === 'graded')
+    return shape({ ...episode, ...transcript, reward: outcome.reward, task, group, member });
+  return undefined;
+}
+
+/** An ungraded episode gets 0, or the group's lowest reward if shaping went below that: breaking things never pays. */
+export function groupRewards(shaped: (number | undefined)[]): number[] {
   const floor = Math.min(0, ...shaped.map((reward) => reward ?? 0));
   return shaped.map((reward) => reward ?? floor);
 }

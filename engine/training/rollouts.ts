@@ -5,13 +5,13 @@ import { FILES_AT_ONCE, mapLimit, sharedSignal } from '../async.ts';
 import { mean } from '../collections.ts';
 import { Outage } from '../errors.ts';
 import { writeJsonLines } from '../json-lines.ts';
+import type { TrainingSequence } from '../serving/protocol.ts';
 import { readJson, writeJson } from '../store/store.ts';
 import type { TaskRef } from '../tasks/task.ts';
 import { type Baseline, groupAdvantages, isUniform } from './advantages.ts';
 import { FinishedRollouts } from './finished-rollouts.ts';
 import { type GroupLimits, GroupQueue, type Stamp, type Taken } from './group-queue.ts';
-import { type Group, type GroupSettings, type Playground, playGroup } from './groups.ts';
-import type { TrainingSequence } from './protocol.ts';
+import { type Group, type GroupSettings, playGroup, type RolloutGround } from './groups.ts';
 import { TaskOrder } from './task-order.ts';
 import type { Timeline } from './timeline.ts';
 import type { Batch, BatchSource } from './training.ts';
@@ -37,14 +37,14 @@ const LOST_GROUPS_IN_A_ROW = 8;
 export class Rollouts implements BatchSource {
   readonly steps: number;
   readonly #settings: RolloutSettings;
-  readonly #ground: Playground;
+  readonly #ground: RolloutGround;
   readonly #timeline: Timeline;
   readonly #order: TaskOrder;
   readonly #queue: GroupQueue<Group>;
   readonly #ending = new AbortController();
   #settledSteps = 0;
 
-  private constructor(settings: RolloutSettings, ground: Playground, timeline: Timeline, order: TaskOrder) {
+  private constructor(settings: RolloutSettings, ground: RolloutGround, timeline: Timeline, order: TaskOrder) {
     this.steps = settings.steps;
     this.#settings = settings;
     this.#ground = {
@@ -62,7 +62,7 @@ export class Rollouts implements BatchSource {
 
   static async resume(
     settings: RolloutSettings,
-    ground: Omit<Playground, 'finished'>,
+    ground: Omit<RolloutGround, 'finished'>,
     timeline: Timeline,
   ): Promise<Rollouts> {
     const order = new TaskOrder(settings.tasks, settings.seed);
@@ -81,9 +81,10 @@ export class Rollouts implements BatchSource {
 
   /** Token ids are most of a step's size, and are needed only to train on it again. */
   async settled(step: number): Promise<void> {
-    for (const [stored, folder] of this.#timeline.folders('step'))
-      if (stored > this.#settledSteps && stored <= step) await rm(join(folder, 'batch.jsonl'), { force: true });
-    this.#settledSteps = step;
+    while (this.#settledSteps < step) {
+      const folder = this.#timeline.folders('step').get(++this.#settledSteps);
+      if (folder) await rm(join(folder, 'batch.jsonl'), { force: true });
+    }
   }
 
   async discard(step: number): Promise<void> {

@@ -1,3 +1,5 @@
+import { link, mkdir, readdir } from 'node:fs/promises';
+import { join } from 'node:path';
 import type { Workspace } from '../store/workspace.ts';
 
 type Kind = 'step' | 'checkpoint' | 'validation' | 'rollback';
@@ -21,6 +23,7 @@ export class Timeline {
   readonly #entries: Set<Entry>;
   /** The step that each rollback went to. */
   readonly #rollbacks: number[] = [];
+  readonly #folders = new Map<Kind, Map<number, string>>();
 
   private constructor(workspace: Workspace, entries: Entry[]) {
     this.workspace = workspace;
@@ -40,10 +43,17 @@ export class Timeline {
     return this.#rollbacks.length;
   }
 
-  /** The folders of one kind by step, in order. */
-  folders(kind: Kind): Map<number, string> {
-    const live = [...this.#entries].filter((entry) => entry.kind === kind && this.#isLive(entry));
-    return new Map(live.sort((a, b) => a.step - b.step).map(({ step, name }) => [step, this.workspace.path(name)]));
+  /** The folders of one kind by step. Steps and checkpoints are in order, as they are only ever added at the end. */
+  folders(kind: Kind): ReadonlyMap<number, string> {
+    let folders = this.#folders.get(kind);
+    if (!folders) {
+      const live = [...this.#entries].filter((entry) => entry.kind === kind && this.#isLive(entry));
+      folders = new Map(
+        live.sort((a, b) => a.step - b.step).map(({ step, name }) => [step, this.workspace.path(name)]),
+      );
+      this.#folders.set(kind, folders);
+    }
+    return folders;
   }
 
   /** The folders of one kind that rollbacks have hidden. */
@@ -58,8 +68,23 @@ export class Timeline {
     const name = `${kind}-${step}.${era}`;
     await this.workspace.add(name, fill);
     this.#entries.add({ name, kind, step, era });
-    if (kind === 'rollback') this.#rollbacks.push(step);
+    this.#folders.get(kind)?.set(step, this.workspace.path(name));
+    if (kind === 'rollback') {
+      this.#rollbacks.push(step);
+      this.#folders.clear();
+    }
     return this.workspace.path(name);
+  }
+
+  /** Starts over from another timeline's checkpoint, with hard links to all that led up to it. */
+  async branchFrom(trunk: Timeline, last: number): Promise<void> {
+    // The checkpoint comes after the rest, so a branch that has one can be gone on from.
+    for (const kind of ['step', 'validation', 'checkpoint'] as const) {
+      await this.keepOnly(kind, new Set());
+      for (const [step, folder] of [...trunk.folders(kind)].reverse())
+        if (step <= last) await this.add(kind, step, (draft) => linkTree(folder, draft));
+    }
+    this.#folders.clear();
   }
 
   /** Removes the entries of one kind, abandoned ones too, except at `steps`. */
@@ -77,10 +102,18 @@ export class Timeline {
       if (entry.kind !== kind || !isUnwanted(entry)) continue;
       await this.workspace.remove(entry.name);
       this.#entries.delete(entry);
+      this.#folders.delete(kind);
     }
   }
 
   #isLive({ step, era }: Entry): boolean {
     return this.#rollbacks.slice(era).every((target) => step <= target);
+  }
+}
+
+async function linkTree(source: string, target: string): Promise<void> {
+  for (const entry of await readdir(source, { withFileTypes: true })) {
+    const [from, to] = [join(source, entry.name), join(target, entry.name)];
+    await (entry.isDirectory() ? mkdir(to).then(() => linkTree(from, to)) : link(from, to));
   }
 }

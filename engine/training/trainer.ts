@@ -10,6 +10,7 @@ import type { Tracker } from '../tracking/run.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { type Collapse, findCollapse } from './collapse.ts';
 import type { StepMetrics } from './history.ts';
+import { openPlayground } from './playground.ts';
 import { rateShare } from './schedule.ts';
 import type { Timeline } from './timeline.ts';
 import type { BatchSource, Method, Training } from './training.ts';
@@ -80,7 +81,7 @@ export class Trainer {
         if (!collapse && (isKept || performance.now() >= this.#checkpointDue)) {
           await this.checkpoint();
           if (this.#needsValidation()) await this.#validate();
-          await checkpoints.prune(history);
+          await checkpoints.prune();
         }
         await appendFile(log, jsonLine(metrics));
         tracker.log(metrics.step, metrics);
@@ -151,7 +152,8 @@ export class Trainer {
     await this.#source.discard?.(step);
     throw new FatalError(
       `At step ${step}, sampled and trained logprobs differ by ${mismatch.toPrecision(2)} on average, over ` +
-        `max_logprob_mismatch (${limit}). The sampler has other weights, or computes them differently.`,
+        `max_logprob_mismatch (${limit}). The sampler has other weights or computes them differently, ` +
+        'or the policy moves too fast for async_steps.',
     );
   }
 
@@ -169,9 +171,8 @@ export class Trainer {
     const last = this.#history.at(-1);
     if (!validation || !last) return;
     if (!method.solver) await this.#servers.updateSamplers();
-    await timeline.add('validation', last.step, (folder) =>
-      validate(validation, this.#servers.model, folder, context, this.#work),
-    );
-    Object.assign(last, await checkpoints.scores(last.step));
+    const ground = await openPlayground(validation.solver, this.#servers.model, context, this.#work);
+    await timeline.add('validation', last.step, (folder) => validate(validation, ground, folder, context));
+    Object.assign(last, await checkpoints.validation(last.step));
   }
 }

@@ -6,10 +6,10 @@ import type { WeightsSource } from '../models/source.ts';
 import type { Handover } from '../open-instruct/handover.ts';
 import type { Scope } from '../recipe/scope.ts';
 import type { ModelServers } from '../serving/model-servers.ts';
+import type { Loss, TrainingSequence } from '../serving/protocol.ts';
 import type { WorkContext } from '../stages/stage.ts';
 import type { TaskRef } from '../tasks/task.ts';
 import type { StepMetrics } from './history.ts';
-import type { Loss, TrainingSequence } from './protocol.ts';
 import type { Timeline } from './timeline.ts';
 import { resolveValidation, type Validation, type ValidationSettings } from './validation.ts';
 
@@ -32,16 +32,28 @@ export interface Method {
   solver?: ResolvedSolver;
   collapse?: CollapseSettings;
   max_logprob_mismatch?: number;
-  /** The digests of the tasks that it may train on. */
-  tasks: string[];
   /** The tasks that `solver` plays. */
   played?: TaskRef[];
+  /** The digests of the tasks whose stored episodes it may train on. */
+  demonstrated?: string[];
   /** What can be done, or can fail, before any GPU is taken. */
   prepare?(work: WorkContext): Promise<unknown>;
   source(servers: ModelServers, timeline: Timeline, work: WorkContext): Promise<BatchSource>;
-  /** With `trainer: open_instruct`, which then takes the place of `source` and `summarize`. */
+  /** With `trainer: open_instruct`, which then takes the place of `source` and `count`. */
   handover?: Handover;
-  summarize(history: StepMetrics[]): object;
+  /** The stage's metrics give the first and the last value of this column, under this name. */
+  curve: { name: string; column: string };
+  /** Its other metrics. */
+  count(history: StepMetrics[]): object;
+}
+
+/** One trainer's way to a stage's weights. */
+export interface Route {
+  /** Of the final weights. */
+  key: string;
+  /** Commits them. */
+  train(work: WorkContext): Promise<void>;
+  count(history: StepMetrics[]): object | Promise<object | undefined>;
 }
 
 /** How a batch becomes updates. */

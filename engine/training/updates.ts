@@ -3,11 +3,11 @@ import type { Critic } from '../../schemas/stages/rl.ts';
 import { mean, range, sum } from '../collections.ts';
 import { readJsonLines, writeJsonLines } from '../json-lines.ts';
 import type { Random } from '../random.ts';
+import type { LearnerClient } from '../serving/learner.ts';
+import type { Loss, TrainingSequence, TrainMetrics } from '../serving/protocol.ts';
 import type { Workspace } from '../store/workspace.ts';
 import { gae } from './advantages.ts';
 import { column } from './history.ts';
-import type { LearnerClient } from './learner.ts';
-import type { Loss, TrainingSequence, TrainMetrics } from './protocol.ts';
 import type { Batch, Objective, StoredBatch, Training } from './training.ts';
 
 export interface Lesson {

@@ -1,17 +1,15 @@
 import { join } from 'node:path';
-import { runEpisode } from '../agent/episode.ts';
 import { scoreOf } from '../agent/outcome.ts';
-import { loadSolver, type ResolvedSolver, resolveSuiteSolver, type SolverSettings } from '../agent/solver.ts';
+import { type ResolvedSolver, resolveSuiteSolver, type SolverSettings } from '../agent/solver.ts';
 import { mapLimit } from '../async.ts';
-import { mean, range } from '../collections.ts';
+import { mean, range, sum } from '../collections.ts';
 import { Outage } from '../errors.ts';
 import { writeJsonLines } from '../json-lines.ts';
-import type { Model } from '../models/model.ts';
 import { seedOf } from '../random.ts';
 import type { Scope } from '../recipe/scope.ts';
-import type { StageContext, WorkContext } from '../stages/stage.ts';
-import { writeJson } from '../store/store.ts';
-import { loadTask } from '../tasks/library.ts';
+import type { StageContext } from '../stages/stage.ts';
+import { readJson, writeJson } from '../store/store.ts';
+import type { Playground } from './playground.ts';
 
 export interface Validation {
   tasks: string;
@@ -22,7 +20,13 @@ export interface Validation {
 
 export type ValidationSettings = Omit<Validation, 'solver'> & Partial<SolverSettings>;
 
-export type ValidationScores = Record<'validation_reward' | 'validation_lost', number>;
+/** The score of each validation episode, in the same order at every step. A lost one's is null. */
+export type Scores = (number | null)[];
+
+const SCORES = 'scores.json';
+
+/** More than this share, lost to the engine or the model server, is an outage. */
+const MAX_FAILED_SHARE = 0.1;
 
 export async function resolveValidation(
   settings: ValidationSettings,
@@ -39,28 +43,38 @@ export async function resolveValidation(
 
 /** Plays the tasks, and writes scores.json and episodes.jsonl into `folder`. Every checkpoint gets the same seeds. */
 export async function validate(
-  { tasks: stage, attempts, solver }: Validation,
-  model: Model,
+  { tasks: stage, attempts }: Validation,
+  { loadTask, play, work }: Playground,
   folder: string,
-  { store, seed, generation, sandbox, input }: StageContext,
-  work: WorkContext,
+  { seed, sandbox, input }: StageContext,
 ): Promise<void> {
-  const setUp = await loadSolver(solver, model);
   const plays = (input(stage).tasks ?? []).flatMap((task) => range(attempts).map((attempt) => ({ task, attempt })));
   const results = await mapLimit(plays, sandbox.concurrency, async ({ task, attempt }) => {
-    const spec = setUp({ ...(await loadTask(store, task)), generation }, seedOf(seed, task.name, attempt));
-    const played = await runEpisode(spec, work.openSandbox, work.signal);
+    const played = await play(await loadTask(task), seedOf(seed, task.name, attempt), work.signal);
     return 'kind' in played ? played : { task: task.name, attempt, ...played.episode, ...played.transcript };
   });
   const episodes = results.filter((result) => 'outcome' in result);
   const lost = results.filter((result) => 'kind' in result);
-  // Scores on what an outage left over could not be compared with the others.
-  if (lost[0] && lost.length >= episodes.length)
-    throw new Outage(lost[0].cause, `Most validation episodes were lost. ${lost[0].detail}`);
+  const failed = lost.filter(({ cause }) => cause === 'sandbox' || cause === 'model');
+  // A broken task is lost at every step, and waiting would not mend it. Any two steps must still share an episode.
+  const [fault] = failed.length > MAX_FAILED_SHARE * plays.length ? failed : lost.length >= episodes.length ? lost : [];
+  if (fault)
+    throw new Outage(fault.cause, `${lost.length} of ${plays.length} validation episodes were lost. ${fault.detail}`);
 
   await writeJsonLines(join(folder, 'episodes.jsonl'), episodes);
-  await writeJson(join(folder, 'scores.json'), {
-    validation_reward: mean(episodes.map(({ outcome }) => scoreOf(outcome))),
-    validation_lost: lost.length,
-  } satisfies ValidationScores);
+  const scores: Scores = results.map((result) => ('outcome' in result ? scoreOf(result.outcome) : null));
+  await writeJson(join(folder, SCORES), scores);
+}
+
+export const readScores = (folder: string): Promise<Scores> => readJson(join(folder, SCORES));
+
+export function validationMetrics(scores: Scores): Record<string, number> {
+  const played = scores.filter((score) => score !== null);
+  return { validation_reward: mean(played), validation_lost: scores.length - played.length };
+}
+
+/** Only the episodes that both have count, so that losing hard ones wins nothing. */
+export function isBetter(scores: Scores, than: Scores): boolean {
+  const shared = (own: Scores, other: Scores) => sum(own.map((score, at) => (other[at] === null ? 0 : (score ?? 0))));
+  return shared(scores, than) > shared(than, scores);
 }

@@ -1,10 +1,10 @@
 """The one thread that touches tensors: it runs jobs as they arrive, and samples in between."""
 
 import os
-import traceback
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from queue import SimpleQueue
 from typing import Any, NoReturn, TypeVar
@@ -14,28 +14,13 @@ import torch
 from . import ranks
 from .attention import choose_kernels, recurrent_kernel_warnings
 from .cores import share_cores
+from .failures import failures_to, refusal_for
 from .policy import Policy, load_policy
 from .protocol import BatchFile, CompletionRequest, Options, Refusal, SaveRequest, TrainRequest
 from .sampler import Reply, Sampler, settle
 from .trainer import Trainer
 
 T = TypeVar("T")
-
-
-@contextmanager
-def failures_to(report: Callable[[Refusal], None]) -> Iterator[None]:
-    """An error ends the requests it belongs to, and never the thread."""
-    try:
-        yield
-    except Refusal as refusal:
-        report(refusal.with_traceback(None))  # Its frames would keep tensors alive.
-    except Exception as error:
-        # The CPU allocator raises a plain RuntimeError.
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
-            report(Refusal(507, f"out of memory; use shorter sequences or a smaller model: {error}"))
-        else:
-            traceback.print_exc()
-            report(Refusal(500, f"{type(error).__name__}: {error}"))
 
 
 class Learner:
@@ -120,6 +105,7 @@ class Learner:
         except Exception as error:
             if ranks.COUNT > 1 and not isinstance(error, Refusal):
                 # The others are waiting for this rank in mid-pass. Its exit makes `torchrun` end them.
-                traceback.print_exc()
+                # The status is then 1 whatever the cause, so the engine reads that from this line.
+                print(refusal_for(error), file=sys.stderr, flush=True)
                 os._exit(1)
             raise

@@ -1,4 +1,4 @@
-"""What a client may ask for, and how it is refused. `engine/training/protocol.ts` is the other side."""
+"""What a client may ask for, and how it is refused. `engine/serving/protocol.ts` is the other side."""
 
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self

@@ -1,6 +1,7 @@
 """The processes that `torchrun` starts, and how they share a model. Without it there is one, and nothing is sent."""
 
 import os
+import socket
 import sys
 from collections.abc import Callable
 from datetime import timedelta
@@ -10,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from .failures import refusal_for
 from .protocol import Refusal
 
 T = TypeVar("T")
@@ -34,8 +36,18 @@ def join() -> None:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     if DEVICE.type == "cuda":
         torch.cuda.set_device(DEVICE)
-    dist.init_process_group("nccl" if DEVICE.type == "cuda" else "gloo", timeout=timedelta(hours=1))
+    backend = "nccl" if DEVICE.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=own_store(), rank=RANK, world_size=COUNT, timeout=timedelta(hours=1))
     _messages = dist.new_group(backend="gloo", timeout=timedelta(days=365))
+
+
+def own_store() -> Any:
+    """Where ranks meet, unless `torchrun` has a store for them. One that PyTorch opens listens on every address."""
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        return None
+    address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    listener = socket.create_server(address).detach() if RANK == 0 else None
+    return dist.TCPStore(*address, COUNT, is_master=RANK == 0, master_listen_fd=listener)  # type: ignore[attr-defined]
 
 
 def broadcast(value: Any = None) -> Any:
@@ -59,10 +71,9 @@ def together(work: Callable[[], T]) -> T:
     failure = None
     try:
         result = work()
-    except Refusal as refusal:
-        failure = refusal.status, str(refusal)
     except Exception as error:
-        failure = 500, f"{type(error).__name__}: {error}"
+        refusal = refusal_for(error)
+        failure = refusal.status, str(refusal)
     if first := next(filter(None, gather(failure)), None):
         raise Refusal(*first)
     return result

@@ -110,7 +110,5 @@ export const RlStage = Stage('rl', 'Trains with DPPO, GRPO or PPO on rewards fro
   validation: Validation(Overrides(Solver.properties)),
   ...rlTrainer,
   collapse: Collapse,
-  max_logprob_mismatch: Type.Optional(
-    Type.Number({ exclusiveMinimum: 0, description: "The stage fails if a step's `logprob_diff_mean` is higher." }),
-  ),
+  max_logprob_mismatch: Positive("The stage fails if a step's `logprob_diff_mean` is higher.", 0.5),
 });

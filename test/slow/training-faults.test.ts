@@ -1,7 +1,7 @@
-import { readdir } from 'node:fs/promises';
+import { readdir, readFile, readlink, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { Store } from '../../engine/store/store.ts';
+import { exists, Store } from '../../engine/store/store.ts';
 import { Workspace } from '../../engine/store/workspace.ts';
 import { childrenOf, eventually, project, task, tinyModel } from '../support/project.ts';
 import { pipeline, solver } from '../support/tiny-training.ts';
@@ -69,4 +69,47 @@ test('a broken task among good ones is no outage, and a batch that fails the mis
   expect(events).not.toContain('hold');
   const [key] = await workspaces(folder);
   expect(await readdir(join(folder.home, 'training', key, 'writer-1', 'entries'))).toEqual([]);
+});
+
+/** Python runs this as it starts. The second rank waits in its first backward pass, and then has no memory. */
+const CRAMPED = `import os, time
+if os.environ.get("RANK") == "1":
+    import torch
+    def backward(*_):
+        open(os.environ["HELD"], "w").close()
+        while os.path.exists(os.environ["HELD"]):
+            time.sleep(0.1)
+        torch.empty(2**60, dtype=torch.uint8)
+    torch.Tensor.backward = backward
+`;
+
+const descendantsOf = async (parent) =>
+  (await Promise.all((await childrenOf(parent)).map(async (child) => [child, await descendantsOf(child.pid)]))).flat(2);
+
+/** The addresses that a process listens on for TCP, as /proc spells them. */
+async function listeningAddresses({ pid }) {
+  const links = (await readdir(`/proc/${pid}/fd`)).map((fd) => readlink(`/proc/${pid}/fd/${fd}`).catch(() => ''));
+  const sockets = await Promise.all(links);
+  const tables = await Promise.all(
+    ['tcp', 'tcp6'].map((name) => readFile(`/proc/net/${name}`, 'utf8').catch(() => '')),
+  );
+  const rows = tables.flatMap((table) => table.split('\n').map((row) => row.trim().split(/\s+/)));
+  return rows
+    .filter((row) => row[3] === '0A' && sockets.includes(`socket:[${row[9]}]`))
+    .map((row) => row[1].slice(0, -5));
+}
+
+test('two ranks on one host listen only on loopback, and running out of memory is not tried again', async () => {
+  const folder = await project({ ...rows, ...recipe({ warm: sft }), 'sitecustomize.py': CRAMPED });
+  const env = { PYTHONPATH: folder.root, HELD: join(folder.root, 'held'), CUDA_VISIBLE_DEVICES: '' };
+  const gpus = `gpus=${JSON.stringify({ learner: { gpus: 2 }, env })}`;
+  const running = folder.tmax('run', 'recipe.yaml', '--json', '--set', gpus);
+  await eventually(() => exists(env.HELD)).toBe(true);
+  const learners = (await descendantsOf(running.pid)).filter(({ command }) => /python.* -m tmax_learner/.test(command));
+  const addresses = (await Promise.all(learners.map(listeningAddresses))).flat();
+  await rm(env.HELD);
+
+  expect(JSON.parse((await running).stdout).stages.warm.error).toContain('out of memory; use shorter sequences');
+  expect((await folder.events()).filter(({ event }) => event === 'retry')).toEqual([]);
+  expect(new Set(addresses)).toEqual(new Set(['0100007F']));
 });

@@ -12,14 +12,18 @@ import { VLLM_VERSION } from '../../schemas/gpus.ts';
 import { eventually, isRunning, project, solving, task, tinyModel } from '../support/project.ts';
 import { jsonLines } from '../support/tiny-training.ts';
 
+const sampler = { engine: 'vllm', command: [process.execPath, resolve('test/support/vllm-server.mjs')] };
+
 async function withStandIn(files) {
   const folder = await project(files);
-  const log = `${folder.root}/requests.jsonl`;
-  Object.assign(folder.env, { STAND_IN_PYTHON: await learnerPython(), STAND_IN_LOG: log });
-  return { ...folder, requests: () => jsonLines(log) };
+  const variables = { STAND_IN_PYTHON: await learnerPython(), STAND_IN_LOG: `${folder.root}/requests.jsonl` };
+  return {
+    ...folder,
+    variables,
+    run: (...args) => folder.run('--set', `gpus.env=${JSON.stringify(variables)}`, ...args),
+    requests: () => jsonLines(variables.STAND_IN_LOG),
+  };
 }
-
-const sampler = { engine: 'vllm', command: [process.execPath, resolve('test/support/vllm-server.mjs')] };
 
 /** The shipped recipe, cut down to the tiny model. Its random weights need a higher rate to move as far. */
 function gpuCheck() {
@@ -42,17 +46,17 @@ function gpuCheck() {
 
 test('gpu-check fails at the stage that names the fault, and passes on two replicas that have none', async () => {
   const folder = await gpuCheck();
-  folder.env.STAND_IN_FAULT = 'raw_logprobs';
+  folder.variables.STAND_IN_FAULT = 'raw_logprobs';
   const raw = await folder.run();
   expect(raw.stages.logprobs_agree.error).toMatch(/At step 1, sampled and trained logprobs differ/);
 
-  folder.env.STAND_IN_FAULT = 'ignores_weights';
+  folder.variables.STAND_IN_FAULT = 'ignores_weights';
   const stale = await folder.run('--fresh', 'logprobs_agree');
   expect([stale.exitCode, stale.stages.logprobs_agree.status]).toEqual([1, 'done']);
   expect(stale.stages.weights_update.error).toMatch(/At step 2, sampled and trained logprobs differ/);
   expect(stale.stderr).toContain('vLLM may be sampling from old weights');
 
-  delete folder.env.STAND_IN_FAULT;
+  delete folder.variables.STAND_IN_FAULT;
   const before = (await folder.requests()).length;
   const { status, stages, stderr } = await folder.run('--fresh', 'weights_update', '--set', 'gpus.sampler.replicas=2');
   expect(status, stderr).toBe('done');
@@ -76,7 +80,7 @@ test('gpu-check fails at the stage that names the fault, and passes on two repli
 
 /** One stand-in with the engine's own flags, and other weights to give it. */
 async function startReplica(STAND_IN_FAULT) {
-  const { root, env } = await withStandIn({});
+  const { root, variables } = await withStandIn({});
   const { model: folder } = tinyModel();
   const port = randomInt(20_000, 30_000);
   const [program, ...args] = vllmCommand(
@@ -86,8 +90,8 @@ async function startReplica(STAND_IN_FAULT) {
   const own = { STAND_IN_FAULT, TMAX_TOKEN_SHA256: hash('sha256', 'token'), PYTHONPATH: resolve('learner') };
   const stop = new AbortController();
   const { signal } = stop;
-  const variables = { ...env, ...own, ...vllmEnvironment({ updates: true }) };
-  const exit = execa(program, args, { env: variables, cancelSignal: signal, reject: false });
+  const env = { ...variables, ...own, ...vllmEnvironment({ updates: true }) };
+  const exit = execa(program, args, { env, cancelSignal: signal, reject: false });
   onTestFinished(async () => {
     stop.abort();
     await exit;

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { execa } from 'execa';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { launch } from '../../engine/launchers/launch.ts';
 import { validated } from '../../engine/recipe/validate.ts';
 import { Store } from '../../engine/store/store.ts';
@@ -34,16 +34,19 @@ export async function site(settings, request = {}) {
 const HOLDER = 'flock lock bash -c "echo started; sleep 1000" & wait';
 
 export function launcherContract(settings) {
-  test('processes get their words and variables unchanged, and secrets reach no file', async () => {
+  test('processes get their words and variables unchanged, and no key but their own, which reaches no file', async () => {
+    for (const name of ['WRITER', 'HF_TOKEN']) vi.stubEnv(name, 'hunter2-of-the-worker');
     const { store, open, shell, log } = await site(settings, { secrets: { KEY: 'hunter2' } });
     const TEXT = `it's $(not) "run"\n*`;
     await using job = await open();
     const exits = await job.run([
       shell('text', 'echo "$TEXT"; exit 7', { env: { TEXT } }),
       shell('secret', 'echo ${#KEY} >&2'),
+      shell('all', 'env -u KEY'),
       shell('missing', '', { command: ['no-such-program'] }),
     ]);
-    expect(await Promise.all(exits)).toEqual([7, 0, 127]);
+    expect(await Promise.all(exits)).toEqual([7, 0, 0, 127]);
+    expect(await log('all')).toContain('PATH=');
     expect([await log('text'), await log('secret'), job.hosts]).toEqual([`${TEXT}\n`, '7\n', ['127.0.0.1']]);
     expect(await execa('grep', ['-r', 'hunter2', store.root], { reject: false })).toMatchObject({ exitCode: 1 });
   });

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { FatalError, messageOf } from '../errors.ts';
 import { StatusError } from '../models/http.ts';
-import { ask, type Server } from '../serving/server.ts';
 import type * as protocol from './protocol.ts';
+import { ask, type Server } from './server.ts';
 
 const DEATH_NOTICE_MS = 15_000;
 
