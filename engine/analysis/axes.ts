@@ -2,10 +2,13 @@ import { lookup } from '../collections.ts';
 import { FatalError } from '../errors.ts';
 import { suggest } from '../recipe/faults.ts';
 
+const asText = (value: unknown): string[] =>
+  typeof value === 'object' || value === undefined || value === '' ? [] : [String(value)];
+
 /** A task's values on an axis: none, one, or several for a list such as `tags`. */
 export function valuesOn(metadata: Record<string, unknown>, axis: string): string[] {
-  const values = [lookup(metadata, axis)].flat().filter((value) => typeof value !== 'object' && value !== undefined);
-  return [...new Set(values.map(String))].filter(Boolean);
+  const value = lookup(metadata, axis);
+  return Array.isArray(value) ? [...new Set(value.flatMap(asText))] : asText(value);
 }
 
 /** Gathers the names of the axes that tasks have, so that a misspelt one is not taken for one that nothing meets. */
