@@ -66,8 +66,8 @@ interface OpenRun {
   experiment: Experiment;
   openSandbox: SandboxOpener;
   ledger: Ledger;
-  /** Reads what the user last asked for, unless that was done within `maxAge_ms`, and sets the limit on sandboxes to it. */
-  control(maxAge_ms?: number): Promise<Control>;
+  /** Also brings the limit on sandboxes up to date. A reading that is newer than `maxAge_ms` will do. */
+  readControl(maxAge_ms?: number): Promise<Control>;
 }
 
 /** What an executor needs from the process that it runs in. */
@@ -136,12 +136,12 @@ export class Executor {
       if (isWhole) await check();
     };
 
-    const refreshing = setInterval(() => run.control(CONTROL_MS / 2).catch(() => {}), CONTROL_MS);
+    const refreshing = setInterval(() => run.readControl(CONTROL_MS / 2).catch(() => {}), CONTROL_MS);
     try {
       for (const position of request.positions) {
         // A worker that was already polling when its host failed is still given work.
         if (health?.fault) break;
-        const { paused } = await run.control();
+        const { paused } = await run.readControl();
         // The first item always starts: the file may lag behind a resume, and a shard that got nothing done would spin.
         if (paused && batch.report.performed > 0) break;
         batch.position = position;
@@ -247,7 +247,7 @@ export class Executor {
       experiment,
       openSandbox: sandboxOpener(sandbox, () => this.#backend(sandbox.backend), slots),
       ledger: spending(this.#store, experiment.name),
-      control: async (maxAge_ms = 0) => {
+      readControl: async (maxAge_ms = 0) => {
         if (performance.now() - lastRead < maxAge_ms) return control;
         lastRead = performance.now();
         control = (await this.#store.find<Control>(controlRef(run))) ?? control;

@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { access, link, mkdir, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { readFile } from 'node:fs';
+import { access, link, mkdir, readdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
+import { promisify } from 'node:util';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { groupBy } from '../collections.ts';
 import { ignoring, UsageError } from '../errors.ts';
@@ -20,7 +22,10 @@ export const itemRef = (kind: string, key: string): Ref => `${kind}/${key.slice(
 export const writeJson = (path: string, value: unknown): Promise<void> =>
   writeFile(path, `${JSON.stringify(value)}\n`, { flush: true });
 
-export const readJson = async <T>(path: string): Promise<T> => JSON.parse(await readFile(path, 'utf8'));
+// Half the cost of the one in fs/promises, which counts when a stage gathers 128,000 small files.
+const readText = promisify(readFile);
+
+export const readJson = async <T>(path: string): Promise<T> => JSON.parse(await readText(path, 'utf8'));
 
 export const exists = (path: string): Promise<boolean> =>
   access(path).then(

@@ -32,7 +32,7 @@ interface Intake {
 /** Stands for the tasks' files as they are now, by their sizes and times. */
 export const stampTasks = async (folders: TaskFolder[]): Promise<string> => keyOf(await inBatches('stamp', folders));
 
-/** Reads each task once, and gives the stamp of what it read. Every faulty one is reported, under the label that `label` gives it. */
+/** Reads each task once, and stamps what it read. Every faulty one is reported, under its `label`. */
 export async function readTasks(
   folders: TaskFolder[],
   label: (task: TaskFolder) => string,
@@ -72,7 +72,7 @@ async function inBatches<Job extends keyof Jobs>(job: Job, folders: TaskFolder[]
   }
 }
 
-/** This one among them, which has the code loaded already. */
+/** Counts this thread, which has the code loaded already. */
 function threadsFor(tasks: number): number {
   if (tasks < TASKS_FOR_THREADS) return 1;
   const extra = Math.floor(tasks / TASKS_FOR_EXTRA_THREAD);
