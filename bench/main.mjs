@@ -3,6 +3,8 @@ const BENCHMARKS = [
   'rollouts',
   'command',
   'paced',
+  'asynchronous',
+  'screening',
   'generate',
   'startup',
   'replay',

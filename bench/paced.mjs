@@ -1,33 +1,22 @@
 // Episodes that take as long over each reply and command as the published tmax-9b trials did, beside the ideal schedule.
 import assert from 'node:assert';
-import { readFile } from 'node:fs/promises';
-import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { decimal } from '../dist/cli/output.js';
 import { sum } from '../dist/engine/collections.js';
-import { exists } from '../dist/engine/store/store.js';
 import { call, modelServer, SUBMIT } from '../test/support/model-server.mjs';
 import { image } from './engine.mjs';
 import { judge, readOptions, runRecipe, sideBySide, solving, taskFiles } from './support.mjs';
+import { readTrials, TIMINGS } from './trials.mjs';
 
 const { timings, episodes, concurrency, speed, rounds, user } = readOptions({
-  timings: resolve('../shared/data/episode-timings.jsonl'),
+  timings: TIMINGS,
   episodes: 444,
   concurrency: 256,
   speed: 5,
   rounds: 3,
   user: 'agent',
 });
-if (!(await exists(timings))) {
-  console.log(`Skipped: the published timings are not at ${timings}`);
-  process.exit();
-}
-
-const lines = (await readFile(timings, 'utf8')).trim().split('\n').slice(0, episodes);
-const trials = lines.map((line) => {
-  const { model_s, command_s } = JSON.parse(line);
-  return model_s.map((reply_s, turn) => ({ reply_s: reply_s / speed, command_s: (command_s[turn] ?? 0) / speed }));
-});
+const trials = (await readTrials(timings, speed)).slice(0, episodes).map(({ turns }) => turns);
 const durations = trials.map((turns) => sum(turns.map(({ reply_s, command_s }) => reply_s + command_s)));
 
 /** With no overhead, each episode starting in its turn as soon as a slot is free. */
