@@ -3,7 +3,7 @@ import type { Episode, Transcript } from '../agent/outcome.ts';
 import { once } from '../collections.ts';
 import { ignoring } from '../errors.ts';
 import { readJsonLines } from '../json-lines.ts';
-import type { Ref } from '../store/store.ts';
+import { exists, type Ref } from '../store/store.ts';
 import { Workspace } from '../store/workspace.ts';
 import { Timeline } from '../training/timeline.ts';
 import type { ConfinedStore } from './confinement.ts';
@@ -60,11 +60,8 @@ export class TrainingEpisodes {
 
   async *#lines(part: string): AsyncGenerator<Line> {
     const workspace = await this.#workspace();
-    try {
-      if (workspace) yield* readJsonLines<Line>(this.#store.locate(workspace.path(part, 'episodes.jsonl')));
-    } catch (error) {
-      ignoring('ENOENT')(error as Error);
-    }
+    const path = workspace && this.#store.locate(workspace.path(part, 'episodes.jsonl'));
+    if (path && (await exists(path))) yield* readJsonLines<Line>(path);
   }
 
   async #read({ name, step }: Part): Promise<ListedEpisode[]> {

@@ -7,7 +7,7 @@ import type { StageStatus } from '../../runs/status.ts';
 import { href } from '../address.ts';
 import type { Progress, Run, Stage } from '../run.ts';
 import { queryOf } from '../visit.ts';
-import { count } from './basics.tsx';
+import { count, counted } from './basics.tsx';
 
 const NODE = { width: 196, height: 66 };
 const MAX_NAME_CHARS = 24;
@@ -24,12 +24,12 @@ function costOf({ uses, metrics }: Stage): number {
 export function progressFacts(stage: Stage, progress: StageStatus | undefined): string[] {
   const { status, unit, total = 0, done = 0, lost = 0, elapsed_s, per_s } = progress ?? {};
   const metrics = (stage.metrics ?? {}) as Record<string, unknown>;
-  const measure = ['steps', 'episodes', 'tasks'].find((name) => typeof metrics[name] === 'number');
+  const measure = ['step', 'episode', 'task'].find((noun) => typeof metrics[`${noun}s`] === 'number');
   const share = done < total ? `${count(done)}/${count(total)}` : count(total);
   const cost = costOf(stage);
   return [
     measure && status !== 'incomplete'
-      ? `${count(metrics[measure] as number)} ${measure}`
+      ? counted(metrics[`${measure}s`] as number, measure)
       : total > 0 && unit !== 'model' && `${share} ${unit}`,
     status === 'running' && per_s
       ? `${duration(Math.max(0, total - done - lost) / per_s)} left`
