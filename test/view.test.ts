@@ -82,9 +82,12 @@ test("a writer's funnel shows each step, each flaw and the cost of a task", () =
 
 test('rollouts leave out steps that were rolled back, lie past the end, or are links out of the store', async () => {
   const line = (task) => `${JSON.stringify({ task, outcome: { kind: 'graded', reward: 1 }, messages: [] })}\n`;
+  const long = line('é'.repeat(100_000));
   const entries = '.tmax/training/it/writer-2/entries';
   const folder = await project({
-    ...Object.fromEntries(['1.0', '2.0', '2.1', '4.1'].map((at) => [`${entries}/step-${at}/episodes.jsonl`, line(at)])),
+    ...Object.fromEntries(
+      ['1.0', '2.0', '2.1', '4.1'].map((at) => [`${entries}/step-${at}/episodes.jsonl`, line(at) + long]),
+    ),
     [`${entries}/rollback-1.0/collapse.json`]: '{}',
     'outside/episodes.jsonl': line('outside'),
   });
@@ -92,7 +95,11 @@ test('rollouts leave out steps that were rolled back, lie past the end, or are l
   const store = new ConfinedStore(folder.home);
   const { rollouts } = new TrainingEpisodes(store, 'training/it', 3);
   expect(await rollouts.scan(Number.POSITIVE_INFINITY)).toBe(1);
-  expect((await rollouts.list()).map(({ task }) => task)).toEqual(['2.1', '1.0']);
+  expect((await rollouts.list()).map(({ task }) => task)).toEqual(
+    ['2.1', '1.0'].flatMap((at) => [at, JSON.parse(long).task]),
+  );
+  // This stops in the middle of its file.
+  expect(await rollouts.transcript(await rollouts.find('step-1.0:0'))).toMatchObject({ task: '1.0' });
   expect(await new Store(folder.home).has('../outside/episodes.jsonl')).toBe(true);
   expect(await store.has('../outside/episodes.jsonl')).toBe(false);
 });
