@@ -41,6 +41,7 @@ interface Trial extends Phase {
 export interface JobRecord {
   n_total_trials?: number;
   started_at?: string;
+  updated_at?: string;
   finished_at?: string | null;
 }
 

@@ -8,6 +8,8 @@ const SCANNED_AT_ONCE = 4;
 
 export interface ListedEpisode extends ScoredEpisode {
   id: string;
+  /** Of its task, where that is recorded. */
+  digest?: string;
   /** Of training. */
   step?: number;
   /** Undefined until its transcript has been read. Null if it has none. */

@@ -13,7 +13,7 @@ import { readHarborTranscript } from '../report/harbor-transcript.ts';
 import { byModelAndSuite } from '../report/result.ts';
 import { confinedTo } from './confinement.ts';
 import { indexedEpisodes } from './episodes.ts';
-import type { EpisodeSet, Progress, RunEntry, Stage } from './run.ts';
+import { type EpisodeSet, type Progress, type RunEntry, type Stage, unfinishedStatus } from './run.ts';
 
 const STAGE = 'trials';
 
@@ -24,7 +24,8 @@ function harborJob(dir: string, locate: Locate): () => Promise<RunEntry> {
   let read: { version: string; job: ReturnType<typeof readJob> } | undefined;
   return async () => {
     const record = (await readResult<JobRecord>(dir, locate)) ?? {};
-    const status = record.finished_at === null ? 'running' : 'done';
+    const isOver = record.finished_at !== null;
+    const status = isOver ? 'done' : unfinishedStatus(Date.parse(record.updated_at ?? ''));
     const job = () => {
       const version = keyOf(record);
       if (read?.version !== version) read = { version, job: readJob(dir, locate, record) };
@@ -36,7 +37,10 @@ function harborJob(dir: string, locate: Locate): () => Promise<RunEntry> {
       stages: async () => [(await job()).stage],
       progress: async (): Promise<Progress> => {
         const { done, total, spent_usd } = await job();
-        return { spent_usd, stages: { [STAGE]: { status, unit: 'episodes', done, total, lost: 0 } } };
+        return {
+          spent_usd,
+          stages: { [STAGE]: { status: isOver ? 'done' : 'running', unit: 'episodes', done, total, lost: 0 } },
+        };
       },
     };
   };

@@ -13,13 +13,19 @@ export interface RunEntry {
   id: string;
   name: string;
   started?: Date;
-  /** With no result, a run is `stopped` if a later one has its name, and `silent` if it has long logged nothing. */
+  /** With no result, a run is `stopped` if a later one has its name. */
   status: Status | 'running' | 'silent' | 'stopped';
   /** Whether no later run has its name. */
   is_latest: boolean;
   stages(): Promise<Stage[]>;
   progress(): Promise<Progress>;
 }
+
+const SILENT_AFTER_MS = 30 * 60_000;
+
+/** Files cannot tell a killed run from a slow one, so one that has long written nothing is only called silent. */
+export const unfinishedStatus = (written_ms: number) =>
+  Date.now() - written_ms > SILENT_AFTER_MS ? 'silent' : 'running';
 
 export interface Run extends Omit<RunEntry, 'stages'> {
   stages: Stage[];

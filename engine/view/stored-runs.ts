@@ -9,13 +9,10 @@ import type { RunResult } from '../runs/results.ts';
 import { runNames, runsOf } from '../runs/run.ts';
 import type { Ref } from '../store/store.ts';
 import { ConfinedStore } from './confinement.ts';
-import type { Progress, RunEntry, Stage } from './run.ts';
+import { type Progress, type RunEntry, type Stage, unfinishedStatus } from './run.ts';
 import { RunLog } from './run-log.ts';
 import { type StoredResult, storedResults } from './stored-result.ts';
 import { type Ending, StoredStage } from './stored-stage.ts';
-
-/** The store cannot tell a killed run from a slow one, so after this long a run is only called silent. */
-const SILENT_AFTER_MS = 30 * 60_000;
 
 class StoredRun {
   readonly #store: ConfinedStore;
@@ -34,7 +31,7 @@ class StoredRun {
   async entry(is_latest: boolean): Promise<RunEntry> {
     const [, name = '', start = ''] = this.#folder.split('/');
     this.#result ??= await this.#store.find<RunResult>(this.#folder, 'result.json');
-    const status = this.#result?.status ?? (!is_latest ? 'stopped' : (await this.#isSilent()) ? 'silent' : 'running');
+    const status = this.#result?.status ?? (!is_latest ? 'stopped' : unfinishedStatus(await this.#lastWritten()));
     return {
       id: `${name}/${start}`,
       started: new Date(start.replace(/^(\d{4})(\d\d)(\d\dT\d\d)(\d\d)([\d.]+Z).*/, '$1-$2-$3:$4:$5')),
@@ -44,10 +41,10 @@ class StoredRun {
     };
   }
 
-  async #isSilent(): Promise<boolean> {
+  async #lastWritten(): Promise<number> {
     const names = (await readdir(this.#store.path(this.#folder)).catch(ignoring('ENOENT'))) ?? [];
     const files = names.map((name) => stat(this.#store.path(this.#folder, name)).catch(ignoring('ENOENT')));
-    return (await Promise.all(files)).every((file) => Date.now() - (file?.mtimeMs ?? 0) > SILENT_AFTER_MS);
+    return Math.max(0, ...(await Promise.all(files)).map((file) => file?.mtimeMs ?? 0));
   }
 
   readonly #recipe = once(async () => {

@@ -58,11 +58,12 @@ export function blocksOf(messages: Message[]): Block[] {
 
 function partsOf({ content, reasoning_content, tool_calls }: AssistantMessage): [Block['kind'], string | undefined][] {
   const { reasoning, answer } = splitReasoning(content);
+  const command = tool_calls?.length ? undefined : parseTags(content).command;
   return [
     ['reasoning', reasoning_content],
     ['reasoning', reasoning],
-    ['reply', answer],
-    ['command', tool_calls?.length ? undefined : parseTags(content).command],
+    ['reply', answer.trim() === `<command>${command}</command>` ? '' : answer],
+    ['command', command],
   ];
 }
 

@@ -72,6 +72,9 @@ export async function setsOf(run: Run, stages = run.stages): Promise<SetPlace[]>
 
 export const isComparable = ({ kind }: EpisodeSet): boolean => kind === 'scored' || kind === 'validation';
 
+/** A mean over one seed is the same as that seed's own result. */
+export const repeatsItsSeed = ({ metrics }: EpisodeSet): boolean => metrics?.seeds?.variants.length === 1;
+
 /** The value of `against` that names a set. Only a set's own name can hold the bar. */
 export const rivalName = ({ run, stage, set }: SetPlace): string => [run.id, stage.name, set.name].join('|');
 

@@ -15,6 +15,7 @@ import {
   openRun,
   type Page,
   queryOf,
+  repeatsItsSeed,
   rivalName,
   type SetPlace,
   setsOf,
@@ -49,8 +50,12 @@ async function choices({ runs }: Visit, place: SetPlace) {
   const places = (await Promise.all([place.run, ...others].map((run) => setsOf(run)))).flat();
   // Runs that reuse a stage have the same result.
   const identity = ({ run, stage, set }: SetPlace) => `${stage.ref ?? `${run.id} ${stage.name}`} ${set.name}`;
-  const rows = [...groupBy(places, identity)].flatMap(([key, [other]]) => {
-    if (!other || key === identity(place) || !isComparable(other.set)) return [];
+  const isAlike = ({ set }: SetPlace) => Number(set.suite === place.set.suite);
+  const offered = places
+    .filter(({ set }) => isComparable(set) && !repeatsItsSeed(set))
+    .sort((a, b) => isAlike(b) - isAlike(a));
+  const rows = [...groupBy(offered, identity)].flatMap(([key, [other]]) => {
+    if (!other || key === identity(place)) return [];
     const { run, set } = other;
     const link = <a href={href('compare', { ...queryOf(place), against: rivalName(other) })}>{titleOf(other)}</a>;
     const { tasks, mean_reward } = set.metrics ?? {};
@@ -71,7 +76,8 @@ async function sideOf(label: string, place: SetPlace) {
     player.provider === 'stage' ? (stageNamed(place.run, player.stage) ?? []) : [],
   );
   const courses = await coursesOf(trainers, ({ name }) => `${label}: ${name}`);
-  return { label, place, episodes, cells, courses, metrics: place.set.metrics ?? summarize(episodes) };
+  const digestOf = (task: string) => tasks.get(task)?.[0]?.digest;
+  return { label, place, episodes, cells, digestOf, courses, metrics: place.set.metrics ?? summarize(episodes) };
 }
 
 async function sideBySide(visit: Visit, place: SetPlace, rival: SetPlace) {
@@ -80,6 +86,12 @@ async function sideBySide(visit: Visit, place: SetPlace, rival: SetPlace) {
   const paired = differencesByTask(ours.episodes, theirs.episodes);
   const { tasks, unpaired, difference, interval_95, better, worse } = comparisonOf(paired);
   const sizes = { better, worse, same: tasks - better - worse };
+
+  // Two corpora that are drawn with different seeds have the same names.
+  const changed = [...paired.partners].filter(([task, partner]) => {
+    const [digest, other] = [ours.digestOf(task), theirs.digestOf(partner)];
+    return digest && other && digest !== other;
+  }).length;
 
   const query = { ...visit.query, ...queryOf(place) };
   const [, sign] = Object.entries(CHANGES).find(([name]) => name === query.show) ?? [];
@@ -114,6 +126,7 @@ async function sideBySide(visit: Visit, place: SetPlace, rival: SetPlace) {
             95% interval <Interval of={interval_95} format={signed} />
           </>,
           `paired by name over ${counted(tasks, 'task')}`,
+          changed && <span class="warning">{count(changed)} of them differ in content</span>,
           unpaired && `${count(unpaired)} more are not in both`,
           <a href={href('compare', { ...queryOf(rival), against: rivalName(place) })}>swap</a>,
         ]}

@@ -6,14 +6,18 @@ import { resultsOf } from '../parts/results.tsx';
 import type { Corpus, Run, Stage } from '../run.ts';
 import { findStage, isLive, type Page, queryOf, setsOf, type Visit } from '../visit.ts';
 
-const MAX_AXES = 6;
+const MAX_AXES = 5;
+const MAX_AXIS_CHARS = 32;
+/** Leaves out prompts and the taxonomy's prose. */
+const MAX_SETTING_CHARS = 52;
 
 export async function stagePage(visit: Visit): Promise<Page> {
   const { run, stage } = await findStage(visit);
   const progress = await run.progress();
   const own = progress.stages[stage.name];
   const hasScores = ['solve', 'evaluate', 'harbor'].includes(stage.uses);
-  const [metrics, settings] = [leavesOf(hasScores ? {} : stage.metrics), leavesOf(stage.settings)];
+  const metrics = leavesOf(hasScores ? {} : stage.metrics);
+  const settings = leavesOf(stage.settings).filter(([path, value]) => path.length + value.length <= MAX_SETTING_CHARS);
   return {
     title: stage.name,
     place: { run, stage },
@@ -41,7 +45,7 @@ export async function stagePage(visit: Visit): Promise<Page> {
           </Section>
         )}
         {settings.length > 0 && (
-          <Section title="Settings" note="as resolved, less lists and long texts">
+          <Section title="Settings" note="the short ones, as resolved">
             <Pairs of={settings} />
           </Section>
         )}
@@ -77,7 +81,9 @@ async function taskList(corpus: Corpus, query: Query) {
   const names = new Set(tasks.flatMap(({ axes }) => [...axes.keys()]));
   const lengths = (axis: string) => tasks.map(({ axes }) => axes.get(axis)?.length ?? 0);
   const varies = (axis: string) => new Set(tasks.map(({ axes }) => axes.get(axis))).size > 1;
-  const columns = [...names].filter((axis) => varies(axis) && Math.max(...lengths(axis)) <= 32).slice(0, MAX_AXES);
+  const columns = [...names]
+    .filter((axis) => varies(axis) && Math.max(...lengths(axis)) <= MAX_AXIS_CHARS)
+    .slice(0, MAX_AXES);
   const rows = tasks.map(({ name, axes, instruction }) => [
     <a href={href('task', { ...query, page: undefined, task: name })}>{name}</a>,
     ...columns.map((axis) => axes.get(axis)),

@@ -1,6 +1,5 @@
 import type { ComponentChildren } from 'preact';
 import { isRecord } from '../../collections.ts';
-import { decimal } from '../../format.ts';
 import { href, type PageName, type Query } from '../address.ts';
 
 type Children = { children?: ComponentChildren };
@@ -65,15 +64,16 @@ export function Table({ head, rows }: { head: string[]; rows: ComponentChildren[
   );
 }
 
-const MAX_VALUE_CHARS = 160;
-
-/** The numbers and short texts in plain data, by their paths. */
+/** The numbers and texts in plain data, by their paths. */
 export function leavesOf(data: unknown, path = ''): [string, string][] {
   if (isRecord(data))
     return Object.entries(data).flatMap(([key, value]) => leavesOf(value, path ? `${path}.${key}` : key));
   if (data === undefined || [data].flat().some((value) => typeof value === 'object')) return [];
-  const text = typeof data === 'number' ? decimal(data) : [data].flat().join(', ');
-  return text && text.length <= MAX_VALUE_CHARS ? [[path, text]] : [];
+  const text =
+    typeof data === 'number'
+      ? String(Number.isInteger(data) ? data : Number(data.toPrecision(6)))
+      : [data].flat().join(', ');
+  return text ? [[path, text]] : [];
 }
 
 export const Pairs = ({ of }: { of: [string, string][] }) => (

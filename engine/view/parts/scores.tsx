@@ -3,7 +3,7 @@ import { dollars, fixed, signed } from '../../report/figures.ts';
 import type { Metrics } from '../../report/metrics.ts';
 import { interval95 } from '../../report/statistics.ts';
 import { href } from '../address.ts';
-import { queryOf, rivalName, type SetPlace } from '../visit.ts';
+import { queryOf, repeatsItsSeed, rivalName, type SetPlace } from '../visit.ts';
 import { count, Table } from './basics.tsx';
 
 type Score = Pick<Metrics, 'mean_reward' | 'standard_error' | 'tasks'>;
@@ -41,10 +41,9 @@ export const titleOf = ({ stage, set }: SetPlace): string =>
   set.model ? set.name : set.kind === 'scored' ? stage.name : `${stage.name}, ${set.name}`;
 
 export function ScoreTable({ places }: { places: SetPlace[] }) {
-  // A mean over one seed would repeat its row.
   const rows = places.flatMap((place) => {
     const { metrics } = place.set;
-    return metrics && metrics.seeds?.variants.length !== 1 ? [{ place, metrics }] : [];
+    return metrics && !repeatsItsSeed(place.set) ? [{ place, metrics }] : [];
   });
   const cellsOf = scoreCells(rows.map(({ metrics }) => metrics));
   const optional = [
