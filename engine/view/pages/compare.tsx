@@ -23,7 +23,7 @@ import {
   type Visit,
 } from '../visit.ts';
 
-/** Of how many of the newest runs the results are offered. Any other can be named in the address. */
+/** Of how many runs the results are offered. Any other can be named in the address. */
 const RUNS_OFFERED = 30;
 
 const CHANGES = { better: 1, worse: -1, same: 0 };
@@ -46,7 +46,8 @@ export async function comparePage(visit: Visit): Promise<Page> {
 }
 
 async function choices({ runs }: Visit, place: SetPlace) {
-  const others = await Promise.all(runs.slice(0, RUNS_OFFERED).map(openRun));
+  const latestFirst = runs.toSorted((a, b) => Number(b.is_latest) - Number(a.is_latest));
+  const others = await Promise.all(latestFirst.slice(0, RUNS_OFFERED).map(openRun));
   const places = (await Promise.all([place.run, ...others].map((run) => setsOf(run)))).flat();
   // Runs that reuse a stage have the same result.
   const identity = ({ run, stage, set }: SetPlace) => `${stage.ref ?? `${run.id} ${stage.name}`} ${set.name}`;
