@@ -44,6 +44,15 @@ test('a writer that was taken over can add nothing, even in the middle of a writ
   expect(await current.list()).toEqual(['first']);
 });
 
+test("a late claim by an earlier try costs the live one a try, and only another run's claim fails it", async () => {
+  const store = await newStore();
+  const live = await Workspace.claim(store, 'training/x', 'one run');
+  await Workspace.claim(store, 'training/x', 'one run');
+  await expect(live.list()).rejects.toMatchObject({ name: 'Error', message: expect.stringContaining('Another try') });
+  await Workspace.claim(store, 'training/x', 'another run');
+  await expect(live.list()).rejects.toMatchObject({ name: 'FatalError' });
+});
+
 test('a worker refuses a run from another store', async () => {
   const [mine, theirs] = [await newStore(), await newStore()];
   await mine.open();

@@ -14,6 +14,7 @@ import type { StageContext, WorkContext } from '../stages/stage.ts';
 import { exists, writeJson } from '../store/store.ts';
 import { Workspace } from '../store/workspace.ts';
 import { openTracker } from '../tracking/tracker.ts';
+import { ownerOf } from '../training/claim.ts';
 import { commitResult } from '../training/result.ts';
 import type { Training } from '../training/training.ts';
 import { writeConversationDataset } from './conversation-dataset.ts';
@@ -40,7 +41,7 @@ export async function train(
   const { store } = context;
   const secrets = secretsOf(stage, context);
   // The trainer's own folder cannot move while a job is using it, so an empty workspace is the fence.
-  const fence = await Workspace.claim(store, `training/${key}`);
+  const fence = await Workspace.claim(store, `training/${key}`, ownerOf(store, work));
   const scratch = store.path(scratchRef(key));
   const progress = new Progress(logOf(scratch, 0));
   await progress.read();

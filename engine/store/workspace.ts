@@ -1,12 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import { mkdir, readdir, rename, rm } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { FatalError } from '../errors.ts';
-import { exists, type Ref, type Store } from './store.ts';
+import { replaceFile } from '../hosts/lookups.ts';
+import { exists, type Ref, readJson, type Store, writeJson } from './store.ts';
+
+/** Beside the writers' folders: on whose behalf the last claim was made. */
+const OWNER = 'owner.json';
 
 /** A stale writer can recreate its old folder, but never one with a higher number. */
 const lastWriter = async (store: Store, ref: Ref): Promise<number> =>
-  Math.max(...(await readdir(store.path(ref))).map((name) => Number(name.split('-')[1]) || 0));
+  Math.max(...(await readdir(store.path(ref))).map((name) => Number(/^writer-(\d+)$/.exec(name)?.[1] ?? 0)));
 
 /**
  * A folder with one writer. A new writer takes it over by renaming it, so every path that a stale
@@ -14,19 +18,23 @@ const lastWriter = async (store: Store, ref: Ref): Promise<number> =>
  */
 export class Workspace {
   readonly #root: string;
+  readonly #owner?: string;
 
-  private constructor(root: string) {
+  private constructor(root: string, owner?: string) {
     this.#root = root;
+    this.#owner = owner;
   }
 
-  static async claim(store: Store, ref: Ref): Promise<Workspace> {
+  /** `owner` is the same for all tries at the same work. */
+  static async claim(store: Store, ref: Ref, owner: string = randomUUID()): Promise<Workspace> {
     await store.commit(ref, (folder) => mkdir(join(folder, 'writer-0', 'entries'), { recursive: true }));
+    await replaceFile(store.path(ref, OWNER), (draft) => writeJson(draft, owner));
     const last = await lastWriter(store, ref);
     const root = store.path(ref, `writer-${last + 1}`);
     await rename(store.path(ref, `writer-${last}`), root);
     await rm(join(root, 'drafts'), { recursive: true, force: true });
     await mkdir(join(root, 'drafts'));
-    return new Workspace(root);
+    return new Workspace(root, owner);
   }
 
   /** For a reader, which takes nothing over. Its paths hold until the next claim. */
@@ -70,6 +78,9 @@ export class Workspace {
       return await action();
     } catch (error) {
       if (await exists(this.path())) throw error;
+      // A frozen worker can wake and claim after the try that replaced it has. It is about to be cancelled.
+      if ((await readJson(join(dirname(this.#root), OWNER))) === this.#owner)
+        throw new Error('Another try at this training stage has taken it over.');
       throw new FatalError(
         'Another run has taken over this training stage. Run again when it ends, to reuse its result.',
       );

@@ -1,7 +1,7 @@
 import { dirname, join, relative } from 'node:path';
 import { keyOf } from '../hash.ts';
 import type { StageContext, WorkContext } from '../stages/stage.ts';
-import type { Ref } from '../store/store.ts';
+import type { Ref, Store } from '../store/store.ts';
 import { Workspace } from '../store/workspace.ts';
 import { Checkpoints } from './checkpoints.ts';
 import { Timeline } from './timeline.ts';
@@ -16,6 +16,9 @@ export interface Keys {
 }
 
 const workspaceRef = (key: string): Ref => `training/${key}`;
+
+/** Names one stage of one run, alike on every host. */
+export const ownerOf = (store: Store, { logPath }: WorkContext): string => relative(store.root, logPath(''));
 
 /** An entry of a workspace that says, while its writer is at work, which step it is training toward. */
 const GOAL = /^goal-(\d+)$/;
@@ -43,7 +46,7 @@ export async function claim(training: Training, method: Method, keys: Keys, cont
   const branches = trunk && ((await store.has(workspaceRef(branch))) || (await goesPast(trunk, steps)));
   const key = branches ? branch : home;
   const ref = workspaceRef(key);
-  const workspace = await Workspace.claim(store, ref);
+  const workspace = await Workspace.claim(store, ref, ownerOf(store, work));
   const line = await read(workspace);
   if (branches && line.checkpoints.steps.length === 0) {
     const start = trunk.checkpoints.steps.includes(steps) ? steps : await trunk.checkpoints.lastResumable(steps);

@@ -122,7 +122,7 @@ test('screening gives up on uniform groups, and shuffling keeps the rewards', as
     control: { ...once, reward: './rank.ts', shuffle_rewards: true },
   });
   const episodes = async ({ dir }) => {
-    const [writer] = await readdir(join(dir, 'training'));
+    const writer = (await readdir(join(dir, 'training'))).find((name) => name.startsWith('writer-'));
     return jsonLines(dir, 'training', writer, 'entries/step-1.0/episodes.jsonl');
   };
   expect(await history(stages.screened)).toMatchObject([{ episodes: 4, uniform_groups: 2, groups: 0 }]);
