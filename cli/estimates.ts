@@ -1,6 +1,7 @@
 import { sum } from '../engine/collections.ts';
 import { AMOUNTS, type Amounts, type Estimate } from '../engine/estimates/estimate.ts';
-import { decimal } from './output.ts';
+import { decimal } from '../engine/format.ts';
+import { dollars } from '../engine/report/figures.ts';
 
 export const ESTIMATE_COLUMNS = ['calls', 'tokens in', 'tokens out', 'cost', 'disk'];
 
@@ -18,7 +19,6 @@ function scaled(value: number, units: string[]): string {
 
 const count = (value: number) => scaled(value, ['', 'k', 'M', 'B', 'T']);
 const bytes = (value: number) => scaled(value, [' B', ' kB', ' MB', ' GB', ' TB']);
-const dollars = (value: number) => `$${value < 1 ? decimal(value) : value.toFixed(2)}`;
 
 const FORMATS = { calls: count, prompt_tokens: count, completion_tokens: count, cost_usd: dollars, disk_bytes: bytes };
 

@@ -16,8 +16,10 @@ export const commandLine = (words: string[]): string =>
 
 /** Columns after the first `textColumns` are aligned on the right. */
 export function table(rows: string[][], textColumns = Number.POSITIVE_INFINITY): string {
-  const width = (column: number) => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const widths: number[] = [];
+  for (const row of rows)
+    for (const [column, { length }] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, length);
   const pad = (cell: string, column: number) =>
-    column < textColumns ? cell.padEnd(width(column)) : cell.padStart(width(column));
+    column < textColumns ? cell.padEnd(widths[column] ?? 0) : cell.padStart(widths[column] ?? 0);
   return rows.map((row) => row.map(pad).join('  ').trimEnd()).join('\n');
 }

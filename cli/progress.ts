@@ -77,8 +77,10 @@ function rate(per_s: number): string {
 
 function describe({ status, unit, total, done, lost, elapsed_s, per_s, mean_reward, loss }: StageStatus): string[] {
   if (elapsed_s === undefined) return [status];
-  const count = unit === 'model' ? '' : `${done}/${total} ${unit}`;
-  const pace = per_s ? `${rate(per_s)}, ${duration(Math.max(0, total - done - lost) / per_s)} left` : 'starting';
+  const count = unit === 'model' || total === 0 ? '' : `${done}/${total} ${unit}`;
+  const pace = per_s
+    ? `${rate(per_s)}, ${duration(Math.max(0, total - done - lost) / per_s)} left`
+    : `${duration(elapsed_s)} so far`;
   const state =
     status === 'running' ? pace : `${status} ${status === 'paused' ? 'after' : 'in'} ${duration(elapsed_s)}`;
   const score =

@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { basename, join, resolve } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { Attempt } from '../engine/agent/attempt.ts';
-import type { Verdict } from '../engine/agent/outcome.ts';
+import { isPass, type Verdict } from '../engine/agent/outcome.ts';
 import { once } from '../engine/collections.ts';
 import { FatalError, ignoring, UsageError } from '../engine/errors.ts';
 import { suggest } from '../engine/recipe/faults.ts';
@@ -129,5 +129,5 @@ function showVerdict({ outcome, log }: Verdict): number {
   const verdict =
     outcome.kind === 'graded' ? `Reward: ${outcome.reward}` : `Ungraded (${outcome.cause}): ${outcome.detail}`;
   print(plain(`${log.trimEnd()}\n${verdict}`.trimStart()));
-  return outcome.kind === 'graded' && outcome.reward >= 1 ? 0 : 1;
+  return isPass(outcome) ? 0 : 1;
 }
