@@ -1,4 +1,5 @@
 import { readFile } from 'node:fs/promises';
+import { PRODUCTS } from '../../schemas/stages/index.ts';
 import type { Episode } from '../agent/outcome.ts';
 import { ignoring } from '../errors.ts';
 import { parseObject } from '../models/model.ts';
@@ -16,8 +17,6 @@ import { inputsOf, type Sources } from './stage-inputs.ts';
 import { readTranscript, type StoredResult } from './stored-result.ts';
 import { TrainingEpisodes } from './training-episodes.ts';
 import { glanceAt } from './transcript.ts';
-
-const GIVES_TASKS = ['generate', 'import', 'filter', 'combine'];
 
 /** How a stage has ended, as far as is known. */
 export interface Ending extends Pick<Stage, 'ref' | 'metrics' | 'notes'> {
@@ -43,13 +42,13 @@ export class StoredStage {
 
   at({ result, ...ending }: Ending): Stage {
     const { name, uses, needs, seed, settings } = this.#stage;
-    const trains = uses === 'sft' || uses === 'rl';
+    const trains = PRODUCTS[uses] === 'weights';
     return {
       ...{ name, uses, needs, seed, settings, ...ending },
       inputs: inputsOf(this.#stage),
       sets: () => (trains ? this.#trainingSets(result) : this.#playedSets(result, ending.metrics)),
       training: trains ? async () => (await result?.training()) ?? { history: await this.#history() } : undefined,
-      corpus: GIVES_TASKS.includes(uses) ? result : undefined,
+      corpus: PRODUCTS[uses] === 'tasks' ? result : undefined,
     };
   }
 
