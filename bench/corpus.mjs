@@ -53,7 +53,7 @@ async function secondsInStages(folder) {
   return (ended.time - events.find(({ event }) => event === 'start').time) / 1e3;
 }
 
-/** A whole command, with its own start and that of its Temporal server. Memory is that of the `tmax` process. */
+/** A whole command, with its own start and that of its Temporal server, if it needs one. Memory is that of the `tmax` process. */
 async function run(folder, stages) {
   await writeFile(join(folder, 'recipe.yaml'), JSON.stringify({ name: 'bench', stages }));
   const report = `process.on('exit', () => process.getBuiltinModule('fs').writeFileSync('usage.json', JSON.stringify(process.resourceUsage())))`;
