@@ -25,15 +25,22 @@ export async function run(
   return stdout;
 }
 
+/**
+ * Waits its turn: apt-get fails at once if another is running. Its own wait leaves out `update`, which in a container
+ * deletes what another is downloading. With `--close`, a service that a package starts does not inherit the lock.
+ */
+const aptGet = (...args: string[]) =>
+  run('flock', ['--close', '/etc/apt', 'apt-get', '-o', 'DPkg::Lock::Timeout=600', ...args], {
+    env: { DEBIAN_FRONTEND: 'noninteractive' },
+  });
+
 /** Installs Debian packages where this user can. It returns false, having changed nothing, anywhere else. */
 export async function aptInstall(packages: string[], say: Say): Promise<boolean> {
   if (!isRoot() || !(await onPath('apt-get'))) return false;
   say(`Installing ${packages.join(', ')} with apt-get`);
   // One broken source fails the update, though the others may be all that the install needs.
-  await run('apt-get', ['update']).catch(() => {});
-  await run('apt-get', ['install', '-y', '--no-install-recommends', ...packages], {
-    env: { DEBIAN_FRONTEND: 'noninteractive' },
-  });
+  await aptGet('update').catch(() => {});
+  await aptGet('install', '-y', '--no-install-recommends', ...packages);
   return true;
 }
 
