@@ -59,7 +59,7 @@ function frame(stages: Record<string, StageStatus>, { rows, columns }: NodeJS.Wr
   const room = Math.max(1, (rows || 24) - 2);
   const kept = new Set(entries.toSorted(([, a], [, b]) => isActive(b) - isActive(a)).slice(0, room));
   const lines = table(entries.filter((entry) => kept.has(entry)).map(progressRow)).split('\n');
-  if (entries.length > room) lines.push(`and ${entries.length - room} more stages`);
+  if (entries.length > room) lines.push(`and ${entries.length - room} more`);
   return lines.map((line) => line.slice(0, columns || undefined)).join('\n');
 }
 

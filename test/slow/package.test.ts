@@ -1,5 +1,5 @@
 import { cp, mkdir, readFile, symlink } from 'node:fs/promises';
-import { join, resolve } from 'node:path';
+import { basename, join, resolve } from 'node:path';
 import { execa } from 'execa';
 import { beforeAll, expect, test } from 'vitest';
 import which from 'which';
@@ -29,8 +29,9 @@ let installed;
 beforeAll(async () => {
   // Packing builds, and that would take dist/ away from the other tests.
   const { root: checkout } = await project();
-  const skipped = ['node_modules', 'dist', '.git', '.tmax'].map((name) => resolve(name));
-  await cp(resolve(), checkout, { recursive: true, filter: (path) => !skipped.includes(path) });
+  // Python's caches are left out too: another test may be renaming a file in one.
+  const skipped = /^(node_modules|dist|\.git|\.tmax|__pycache__|\.\w+_cache)$/;
+  await cp('.', checkout, { recursive: true, filter: (path) => !skipped.test(basename(path)) });
   await symlink(resolve('node_modules'), join(checkout, 'node_modules'));
   const packed = (await execa('npm', ['pack', '--silent'], { cwd: checkout })).stdout.split('\n').at(-1);
 

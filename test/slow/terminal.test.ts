@@ -36,8 +36,8 @@ test('a terminal gets bars that fit it, and Ctrl-C gives the command that resume
   const args = ['run', 'recipe.yaml', '--set', 'sandbox={network: none}'];
 
   const { running, type, screen } = onTerminal(folder, ...args, '--fresh', 'solved');
-  await eventually(screen).toMatch(/solved +█{12}░{12} +1\/2 episodes +[\d.]+\/(s|min), \w+ left/);
-  expect(screen()).toContain('and 1 more stages');
+  await eventually(screen).toMatch(/solved +█{12}░{12} +1\/2 episodes +[\d.]+\/(s|min|h), \w+ left/);
+  expect(screen()).toContain('and 1 more');
   type(CTRL_C);
   expect((await running).exitCode).toBe(1);
   expect(screen()).toMatch(/goes on from here:\s+tmax run recipe.yaml --set 'sandbox={network: none}'\s*$/);

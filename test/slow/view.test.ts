@@ -34,9 +34,10 @@ async function browse() {
     requests,
     /** Follows the first link that has this text, and waits for its page. */
     async follow(text) {
-      const link = shown('main a[href]').filter({ hasText: text }).first();
-      const target = new URL(await link.getAttribute('href'), page.url()).href;
-      // A click is lost if a live page loads itself again just then.
+      const href = await shown('main a[href]').filter({ hasText: text }).first().getAttribute('href');
+      const target = new URL(href, page.url()).href;
+      // A click is lost if a live page loads itself again just then. One that is repeated must lead to the same place.
+      const link = shown(`main a[href="${href}"]`).filter({ hasText: text }).first();
       await eventually(async () => {
         if (page.url() !== target) await link.click({ timeout: 10_000 });
         return page.url();
@@ -85,8 +86,8 @@ test('a run is followed while it is live, read when it has ended, and saved', as
       },
     },
   });
-  const running = folder.run();
   const { page, logged, requests, follow, texts, afterReloads } = await browse();
+  const running = folder.run();
   await eventually(async () => (await folder.events()).filter(({ score }) => score !== undefined).length).toBe(3);
   const origin = await viewer(folder);
 
@@ -186,8 +187,8 @@ test("a training stage's curves and rollouts are shown as it goes, and its check
   files['recipe.yaml'].stages.held = { uses: 'generate', templates: './u.yaml', count: 1, seed: 5 };
   const folder = await project(files);
   onTestFinished(() => folder.write({ go: '' }));
-  const running = folder.run();
   const { page, logged, follow, texts, afterReloads } = await browse();
+  const running = folder.run();
   await eventually(async () => (await folder.events()).some(({ step }) => step === 1)).toBe(true);
   const origin = await viewer(folder);
 
