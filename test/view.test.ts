@@ -93,7 +93,7 @@ test('rollouts leave out steps that were rolled back, lie past the end, or are l
   });
   await symlink(join(folder.root, 'outside'), join(folder.root, entries, 'step-3.1'));
   const store = new ConfinedStore(folder.home);
-  const { rollouts } = new TrainingEpisodes(store, 'training/it', 3);
+  const { rollouts } = Object.assign(new TrainingEpisodes(store, 'training/it'), { lastStep: 3 });
   expect(await rollouts.scan(Number.POSITIVE_INFINITY)).toBe(1);
   expect((await rollouts.list()).map(({ task }) => task)).toEqual(
     ['2.1', '1.0'].flatMap((at) => [at, JSON.parse(long).task]),

@@ -84,8 +84,9 @@ export class StoredStage {
     const record = await result?.training();
     const workspace = record?.workspace ?? (await this.#store.find<Ref>(this.#folder, `${stage}.workspace.json`));
     if (!workspace) return [];
-    this.#trained ??= new TrainingEpisodes(this.#store, workspace, record?.history.length);
+    this.#trained ??= new TrainingEpisodes(this.#store, workspace);
     const trained = this.#trained;
+    if (record) trained.lastStep = record.history.length;
     const player = (step?: number): ModelSource[] => [{ provider: 'stage', stage, step }];
     const sets = (await trained.parts('validation')).map(
       (part): EpisodeSet => ({

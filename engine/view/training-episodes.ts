@@ -15,16 +15,15 @@ type Line = Episode & Transcript & { task: string };
 /** The episodes in a training stage's workspace, less those that a rollback has hidden. */
 export class TrainingEpisodes {
   readonly rollouts: Episodes;
+  /** Known once the stage has ended. A longer run may go on past it in the same workspace. */
+  lastStep = Number.POSITIVE_INFINITY;
   readonly #store: ConfinedStore;
   readonly #ref: Ref;
-  readonly #lastStep: number;
   readonly #validations = new Map<string, Episodes>();
 
-  /** A longer run may have gone on in the same workspace, past `lastStep`. */
-  constructor(store: ConfinedStore, ref: Ref, lastStep = Number.POSITIVE_INFINITY) {
+  constructor(store: ConfinedStore, ref: Ref) {
     this.#store = store;
     this.#ref = ref;
-    this.#lastStep = lastStep;
     this.rollouts = scannedEpisodes(
       async () => (await this.parts('step')).reverse(),
       (part) => this.#read(part),
@@ -37,7 +36,7 @@ export class TrainingEpisodes {
     const workspace = await this.#workspace();
     if (!workspace) return [];
     const folders = [...(await Timeline.read(workspace)).folders(kind)];
-    return folders.flatMap(([step, folder]) => (step <= this.#lastStep ? [{ name: basename(folder), step }] : []));
+    return folders.flatMap(([step, folder]) => (step <= this.lastStep ? [{ name: basename(folder), step }] : []));
   }
 
   validation(part: Part): Episodes {
