@@ -5,14 +5,16 @@ export type KeyPath = readonly string[];
 
 const MAX_SHOWN = 100;
 
+const shortened = (all: readonly string[]) =>
+  all.length > MAX_SHOWN ? [...all.slice(0, MAX_SHOWN), `… and ${all.length - MAX_SHOWN} more`] : all;
+
 /** Several faults, each a line that says where it is. */
 export class Faults extends UsageError {
   readonly lines: string[];
 
   constructor(lines: string[]) {
     const unique = [...new Set(lines)];
-    const more = unique.length > MAX_SHOWN ? [`… and ${unique.length - MAX_SHOWN} more`] : [];
-    super([...unique.slice(0, MAX_SHOWN), ...more].join('\n'));
+    super(shortened(unique).join('\n'));
     this.lines = unique;
   }
 }
@@ -20,12 +22,12 @@ export class Faults extends UsageError {
 export const faultLine = (place: string, path: KeyPath, message: string): string =>
   [place, path.join('.'), message].filter(Boolean).join(': ');
 
-/** The nearest name if one is near, and all of them otherwise. */
+/** The nearest name if one is near, and a list of them otherwise. */
 export function suggest(given: string, accepted: readonly string[]): string {
   if (accepted.length === 0) return 'there are none';
   const nearest = closest(given, accepted);
   const isNear = distance(given.toLowerCase(), nearest.toLowerCase()) <= Math.max(2, given.length / 3);
-  return isNear ? `did you mean "${nearest}"?` : `accepted: ${accepted.join(', ')}`;
+  return isNear ? `did you mean "${nearest}"?` : `accepted: ${shortened(accepted).join(', ')}`;
 }
 
 const FENCE = [/^```/m, 'has a Markdown code fence; keep only what is inside it'] as const;

@@ -60,10 +60,12 @@ export async function readYaml(path: string): Promise<Source> {
   const text = decodeText(await readFile(path), file).replaceAll('\r', '\n');
   const { document, lineCounter } = parsed.memo(text);
   const place = (offset: number) => `${file}:${lineCounter.linePos(offset).line}`;
-  const problems = [...document.errors, ...document.warnings];
-  const hidden = problems.length > 0 && hiddenCause(text, 'YAML');
-  if (hidden) throw new Faults([`${file}:${hidden}`]);
-  if (problems.length > 0) throw new Faults(problems.map(({ pos, message }) => `${place(pos[0])}: ${message}`));
+  const problems = [...document.errors, ...document.warnings].map(({ pos, message }) => `${place(pos[0])}: ${message}`);
+  if (problems.length > 0) {
+    const hidden = hiddenCause(text, 'YAML');
+    // That is a guess, since a script may hold a tab, so the parser is heard too.
+    throw new Faults(hidden ? [`${file}:${hidden}`, ...problems.slice(0, 1)] : problems);
+  }
   return { data: toData(document, file), folder: dirname(path), locate: (keys) => place(offsetOf(document, keys)) };
 }
 

@@ -88,10 +88,10 @@ async function isHarmless(store: Store, key: string, before: Version, now: Versi
   const resolved = ({ sandbox, stage: { seed, settings } }: Version) => ({ sandbox, stage: { seed, settings } });
   const changes = differences(resolved(before), resolved(now)).filter(({ path }) => path.includes(key));
   if (changes.length === 0) return false;
+  // One half of an edit need not make sense without the other, nor need what the edit mends.
   const refOf = async ({ stage, ...experiment }: Version) =>
-    (await StageJob.create(store, { ...experiment, stages: [stage] }, stage.name, inputs)).ref;
-  // One half of an edit need not make sense without the other.
-  const changed = await refOf(withChanges(before, changes)).catch(() => undefined);
+    (await StageJob.create(store, { ...experiment, stages: [stage] }, stage.name, inputs).catch(() => undefined))?.ref;
+  const changed = await refOf(withChanges(before, changes));
   return changed !== undefined && changed === (await refOf(before));
 }
 
