@@ -52,7 +52,8 @@ test('a pause takes GPU work off its worker, and one lane serves several shards 
     onTestFinished(() => Promise.all([worker.shutdown(), running]));
   }
 
-  const tuning = { timeouts, retry, outages, fan_out: { ...fan_out, lanes_per_shard: 1, max_batch: 1 } };
+  const patience = { outage_s: 0, at_start_s: 0 };
+  const tuning = { timeouts, retry, outages, patience, fan_out: { ...fan_out, lanes_per_shard: 1, max_batch: 1 } };
   const { workflow } = await connectClient(cluster.address);
   const args = [{ ref: {}, lanes: 3, tuning }];
   const stage = await workflow.start('stage', { workflowId: 'stage', taskQueue: queues.workflows, args });
