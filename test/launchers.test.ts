@@ -31,6 +31,15 @@ describe('local', () => {
       expect.stringContaining('needs 4 GPUs'),
     ]);
   });
+
+  test("a process gets nothing from the user's start-up file", async () => {
+    vi.stubEnv('HOME', (await project({ '.bashrc': 'export PLANTED=key' })).root);
+    onTestFinished(() => void vi.unstubAllEnvs());
+    const { open, shell, log } = await site({ launcher: 'local' });
+    await using job = await open();
+    await Promise.all(await job.run([shell('seen', 'printf "[$PLANTED]"')]));
+    expect(await log('seen')).toBe('[]');
+  });
 });
 
 test('no GPU is given twice or beyond a host, and no host is asked for in vain', () => {

@@ -14,5 +14,7 @@ const NEEDED = `PATH HOME USER LOGNAME SHELL LANG LC_* TZ TMPDIR XDG_* LD_* DYLD
 export function inherited(...more: string[]): Record<string, string> {
   const wanted = new RegExp(`^(${[...NEEDED.split(/\s+/), ...more].join('|').replaceAll('*', '.*')})$`);
   const variables = Object.entries(process.env) as [string, string][];
-  return Object.fromEntries(variables.filter((variable) => wanted.test(variable[0]) && !isSecret(variable)));
+  const kept = variables.filter((variable) => wanted.test(variable[0]) && !isSecret(variable));
+  // An outermost bash whose input is a socket, as Node's pipes are, reads ~/.bashrc, where many keep those keys.
+  return { ...Object.fromEntries(kept), SHLVL: '1' };
 }
