@@ -28,7 +28,7 @@ export class ImageMemo<Image> {
     const timeout = AbortSignal.timeout(Math.ceil(build_timeout_s * 1000));
     const image = prepare(timeout)
       .catch((error) => {
-        if (error instanceof FatalError) throw error;
+        if (error instanceof FatalError || (error instanceof Outage && error.source === 'task')) throw error;
         const reason = timeout.aborted ? `it took over ${build_timeout_s} s` : messageOf(error);
         throw new Outage('image', `The image cannot be ${'name' in source ? 'pulled' : 'built'}: ${reason}`);
       })

@@ -19,4 +19,5 @@ test.each([
   expect(exitCode).toBe(1);
   expect(stdout).toMatch(message);
   expect(stdout).toContain('/etc/subuid');
+  expect(stdout).not.toContain('The image cannot be');
 });
