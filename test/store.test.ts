@@ -53,6 +53,14 @@ test("a late claim by an earlier try costs the live one a try, and only another 
   await expect(live.list()).rejects.toMatchObject({ name: 'FatalError' });
 });
 
+test('a claim does not fail the stage that was only reading the workspace', async () => {
+  const store = await newStore();
+  await Workspace.claim(store, 'training/x');
+  const reader = await Workspace.peek(store, 'training/x');
+  await Workspace.claim(store, 'training/x');
+  await expect(reader.list()).rejects.toMatchObject({ name: 'Error', code: 'ENOENT' });
+});
+
 test('a worker refuses a run from another store', async () => {
   const [mine, theirs] = [await newStore(), await newStore()];
   await mine.open();

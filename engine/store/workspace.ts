@@ -77,7 +77,8 @@ export class Workspace {
     try {
       return await action();
     } catch (error) {
-      if (await exists(this.path())) throw error;
+      // A reader has lost nothing, and may look again.
+      if (!this.#owner || (await exists(this.path()))) throw error;
       // A frozen worker can wake and claim after the try that replaced it has. It is about to be cancelled.
       if ((await readJson(join(dirname(this.#root), OWNER))) === this.#owner)
         throw new Error('Another try at this training stage has taken it over.');
