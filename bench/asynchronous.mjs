@@ -3,9 +3,10 @@
 import assert from 'node:assert';
 import { readdir } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import { decimal, table } from '../dist/cli/output.js';
+import { table } from '../dist/cli/output.js';
 import { allFinished, TIMED_OUT, within } from '../dist/engine/async.js';
 import { groupBy, range } from '../dist/engine/collections.js';
+import { decimal } from '../dist/engine/format.js';
 import { readJsonLines } from '../dist/engine/json-lines.js';
 import { image } from './engine.mjs';
 import { judge, readOptions, taskFiles, tmax, withFolder } from './support.mjs';

@@ -1,8 +1,8 @@
 // Episodes that take as long over each reply and command as the published tmax-9b trials did, beside the ideal schedule.
 import assert from 'node:assert';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { decimal } from '../dist/cli/output.js';
 import { sum } from '../dist/engine/collections.js';
+import { decimal } from '../dist/engine/format.js';
 import { call, modelServer, SUBMIT } from '../test/support/model-server.mjs';
 import { image } from './engine.mjs';
 import { judge, readOptions, runRecipe, sideBySide, solving, taskFiles } from './support.mjs';

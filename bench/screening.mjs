@@ -1,7 +1,9 @@
 // Episodes spent for each useful group, with and without `screen_size` and `rest_epochs`. It is the rl stage's own source
 // of batches, on a real store, but an episode is a coin with its task's pass rate: containers would change no count.
-import { decimal, table } from '../dist/cli/output.js';
+
+import { table } from '../dist/cli/output.js';
 import { groupBy, mean, range } from '../dist/engine/collections.js';
+import { decimal } from '../dist/engine/format.js';
 import { Random } from '../dist/engine/random.js';
 import { Store } from '../dist/engine/store/store.js';
 import { Workspace } from '../dist/engine/store/workspace.js';

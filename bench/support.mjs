@@ -3,8 +3,9 @@ import { cpus, tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { execa } from 'execa';
-import { decimal, table } from '../dist/cli/output.js';
+import { table } from '../dist/cli/output.js';
 import { median, range } from '../dist/engine/collections.js';
+import { decimal } from '../dist/engine/format.js';
 
 export const MAIN = resolve('dist/cli/main.js');
 

@@ -1,5 +1,6 @@
+import { decimal, percent } from '../engine/format.ts';
 import type { AnalysisMetrics } from '../engine/stages/analyze.ts';
-import { decimal, percent, plain, table } from './output.ts';
+import { plain, table } from './output.ts';
 
 /** The summary, turned so that corpora stand side by side. */
 export function formatAnalysis({ summary }: AnalysisMetrics): string {

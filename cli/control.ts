@@ -1,6 +1,7 @@
 import { WorkflowUpdateFailedError } from '@temporalio/client';
 import { TIMED_OUT, within } from '../engine/async.ts';
 import { FatalError, messageOf, UsageError } from '../engine/errors.ts';
+import { decimal } from '../engine/format.ts';
 import { suggest } from '../engine/recipe/faults.ts';
 import type { RunResult } from '../engine/runs/results.ts';
 import { runNames, runsOf } from '../engine/runs/run.ts';
@@ -8,7 +9,7 @@ import { RunWatcher } from '../engine/runs/status.ts';
 import { Store } from '../engine/store/store.ts';
 import { connectClient } from './connection.ts';
 import { cancelAndWait, findOpen, type OpenRun, WORKER_ANSWERS_S } from './open-run.ts';
-import { decimal, plain, print, printJson, table } from './output.ts';
+import { plain, print, printJson, table } from './output.ts';
 import { progressRow } from './progress.ts';
 import { DEFAULT_ADDRESS, DEFAULT_PORT, isListening, serverOf } from './temporal-server.ts';
 

@@ -1,5 +1,6 @@
 import { FILES_AT_ONCE, mapLimit } from '../engine/async.ts';
 import { FatalError, messageOf, UsageError } from '../engine/errors.ts';
+import { decimal } from '../engine/format.ts';
 import { tidyEngine } from '../engine/hosts/housekeeping.ts';
 import { suggest } from '../engine/recipe/faults.ts';
 import { loadConfig } from '../engine/runs/config.ts';
@@ -7,7 +8,7 @@ import { findGarbage, type Retention } from '../engine/runs/gc.ts';
 import { runNames } from '../engine/runs/run.ts';
 import { Store } from '../engine/store/store.ts';
 import { locate } from './control.ts';
-import { decimal, print, printJson, table } from './output.ts';
+import { print, printJson, table } from './output.ts';
 
 interface GcOptions {
   keep?: string;

@@ -1,8 +1,6 @@
 import { stripVTControlCharacters } from 'node:util';
 import { shellQuote } from '../engine/text.ts';
 
-export { decimal, duration, percent } from '../engine/format.ts';
-
 export const print = (text: string): void => void process.stdout.write(`${text}\n`);
 
 export const printJson = (value: unknown): void => print(JSON.stringify(value, null, 2));

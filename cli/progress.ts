@@ -1,7 +1,8 @@
 import { createLogUpdate } from 'log-update';
+import { decimal, duration } from '../engine/format.ts';
 import type { LoggedEvent } from '../engine/runs/events.ts';
 import type { StageStatus } from '../engine/runs/status.ts';
-import { decimal, duration, plain, table } from './output.ts';
+import { plain, table } from './output.ts';
 
 const BAR_WIDTH = 24;
 const PLAIN_INTERVAL_MS = 10_000;

@@ -1,4 +1,5 @@
 import { groupBy, mean } from '../engine/collections.ts';
+import { decimal, percent } from '../engine/format.ts';
 import { counts, dollars, fixed, signed } from '../engine/report/figures.ts';
 import type { Metrics } from '../engine/report/metrics.ts';
 import { flatScores, type Scores, type SuiteMetrics } from '../engine/report/result.ts';
@@ -6,7 +7,7 @@ import { seedGroups, standardDeviation } from '../engine/report/seeds.ts';
 import type { StageResult } from '../engine/runs/results.ts';
 import type { AnalysisMetrics } from '../engine/stages/analyze.ts';
 import { formatAnalysis } from './analysis.ts';
-import { decimal, percent, plain, table } from './output.ts';
+import { plain, table } from './output.ts';
 
 /** What `tmax report` can add to a result's metrics. */
 export interface Details extends Pick<SuiteMetrics, 'against'> {
