@@ -6,8 +6,8 @@ import { hostname } from 'node:os';
 import getPort from 'get-port';
 import { TIMED_OUT, within } from '../engine/async.ts';
 import { FatalError } from '../engine/errors.ts';
-import { replaceFile } from '../engine/hosts/lookups.ts';
 import { temporalBinary } from '../engine/hosts/temporal-binary.ts';
+import { replaceFile } from '../engine/replace-file.ts';
 import { type Store, writeJson } from '../engine/store/store.ts';
 
 const START_TIMEOUT_S = 60;

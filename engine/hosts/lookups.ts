@@ -1,9 +1,7 @@
-import { randomUUID } from 'node:crypto';
-import { mkdir, rename, rm } from 'node:fs/promises';
-import { dirname } from 'node:path';
 import { messageOf, UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { cachePath } from '../paths.ts';
+import { replaceFile } from '../replace-file.ts';
 import { exists, readJson, writeJson } from '../store/store.ts';
 
 /**
@@ -22,16 +20,4 @@ export async function lookUp<T>(question: unknown[], unreachable: string, ask: (
   }
   await replaceFile(path, (draft) => writeJson(draft, answer));
   return answer;
-}
-
-/** Puts a file in place whole, over any that is there. */
-export async function replaceFile(path: string, write: (draft: string) => Promise<void>): Promise<void> {
-  const draft = `${path}.${randomUUID()}.incomplete`;
-  await mkdir(dirname(path), { recursive: true });
-  try {
-    await write(draft);
-    await rename(draft, path);
-  } finally {
-    await rm(draft, { force: true });
-  }
 }

@@ -5,7 +5,7 @@ import { pipeline } from 'node:stream/promises';
 import { getHFHubCachePath, getRepoFolderName } from '@huggingface/hub';
 import { mapLimit } from '../async.ts';
 import { FatalError } from '../errors.ts';
-import { replaceFile } from '../hosts/lookups.ts';
+import { replaceFile } from '../replace-file.ts';
 import { exists } from '../store/store.ts';
 import { hubOptions, REFUSALS } from './client.ts';
 import type { HubSnapshot } from './snapshot.ts';

@@ -7,7 +7,7 @@ import { sharedSignal, TIMED_OUT, within } from '../async.ts';
 import { range } from '../collections.ts';
 import { FatalError, ignoring, messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
-import { replaceFile } from '../hosts/lookups.ts';
+import { replaceFile } from '../replace-file.ts';
 import { exists } from '../store/store.ts';
 import {
   type GpuJob,

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdir, readdir, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { FatalError } from '../errors.ts';
-import { replaceFile } from '../hosts/lookups.ts';
+import { replaceFile } from '../replace-file.ts';
 import { exists, type Ref, readJson, type Store, writeJson } from './store.ts';
 
 /** Beside the writers' folders: on whose behalf the last claim was made. */
