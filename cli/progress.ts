@@ -43,7 +43,7 @@ export class Progress {
     if (event.event === 'retry') this.#warn(`${event.stage}: trying again after: ${event.detail}`);
     if (event.event === 'hold' && event.detail) this.say(`${event.stage}: paused until this is over: ${event.detail}`);
     if (event.event === 'control') this.say(event.paused ? 'Paused.' : `Running, ${event.concurrency} at once.`);
-    if (event.event === 'note') this.#warn(`${event.stage}: ${event.detail}`);
+    if (event.event === 'note') this.#warn(event.stage ? `${event.stage}: ${event.detail}` : event.detail);
   }
 
   #warn(line: string): void {
