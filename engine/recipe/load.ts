@@ -26,7 +26,7 @@ export interface ResolvedStage {
   generation: number;
   gpus: Gpus;
   settings: unknown;
-  origin?: Origin;
+  origin: Origin;
   /** What it checks before it starts. */
   separations?: Separation[];
 }

@@ -53,7 +53,6 @@ function asNoneFinished(error: unknown): Map<string, Ref> {
 /** `inputs` are those of the last run, if it got that far. */
 async function ownCauses(store: Store, before: Version, now: Version, inputs?: Record<string, Ref>): Promise<Cause[]> {
   const [old, origin] = [before.stage.origin, now.stage.origin];
-  if (!old || !origin) return [];
   const edited = [
     ...differences(old.settings, origin.settings, ['stages', parseName(now.stage.name).stage]),
     // A whole model comes or goes only with an edit of the stage.
