@@ -1,7 +1,7 @@
 import { createLogUpdate } from 'log-update';
 import { decimal, duration } from '../engine/format.ts';
 import type { LoggedEvent } from '../engine/runs/events.ts';
-import type { StageStatus } from '../engine/runs/status.ts';
+import { type StageStatus, secondsLeft, shareDone } from '../engine/runs/status.ts';
 import { plain, table } from './output.ts';
 
 const BAR_WIDTH = 24;
@@ -66,22 +66,18 @@ function frame(stages: Record<string, StageStatus>, { rows, columns }: NodeJS.Wr
 
 export const progressRow = ([name, stage]: [string, StageStatus]): string[] => [name, bar(stage), ...describe(stage)];
 
-function bar({ status, done, total }: StageStatus): string {
-  const share = status === 'done' || status === 'reused' ? 1 : done / (total || 1);
-  return '█'.repeat(Math.round(share * BAR_WIDTH)).padEnd(BAR_WIDTH, '░');
-}
+const bar = (stage: StageStatus) => '█'.repeat(Math.round(shareDone(stage) * BAR_WIDTH)).padEnd(BAR_WIDTH, '░');
 
 function rate(per_s: number): string {
   const [value, unit] = per_s >= 0.5 ? [per_s, 's'] : per_s >= 1 / 60 ? [per_s * 60, 'min'] : [per_s * 3600, 'h'];
   return `${Number(value.toPrecision(2))}/${unit}`;
 }
 
-function describe({ status, unit, total, done, lost, elapsed_s, per_s, mean_reward, loss }: StageStatus): string[] {
+function describe(stage: StageStatus): string[] {
+  const { status, unit, total, done, lost, elapsed_s, per_s, mean_reward, loss } = stage;
   if (elapsed_s === undefined) return [status];
   const count = unit === 'model' || total === 0 ? '' : `${done}/${total} ${unit}`;
-  const pace = per_s
-    ? `${rate(per_s)}, ${duration(Math.max(0, total - done - lost) / per_s)} left`
-    : `${duration(elapsed_s)} so far`;
+  const pace = per_s ? `${rate(per_s)}, ${duration(secondsLeft(stage))} left` : `${duration(elapsed_s)} so far`;
   const state =
     status === 'running' ? pace : `${status} ${status === 'paused' ? 'after' : 'in'} ${duration(elapsed_s)}`;
   const score =

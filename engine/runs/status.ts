@@ -20,6 +20,12 @@ export interface StageStatus {
   per_s?: number;
 }
 
+export const shareDone = ({ status, done, total }: StageStatus): number =>
+  status === 'done' || status === 'reused' ? 1 : done / (total || 1);
+
+export const secondsLeft = ({ total, done, lost, per_s = 0 }: StageStatus): number =>
+  Math.max(0, total - done - lost) / per_s;
+
 export interface RunStatus extends Control {
   name: string;
   spent_usd: number;

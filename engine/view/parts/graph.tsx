@@ -3,7 +3,7 @@ import { sum } from '../../collections.ts';
 import { duration } from '../../format.ts';
 import { dollars } from '../../report/figures.ts';
 import { flatScores, type Scores } from '../../report/result.ts';
-import type { StageStatus } from '../../runs/status.ts';
+import { type StageStatus, secondsLeft, shareDone } from '../../runs/status.ts';
 import { href } from '../address.ts';
 import type { Progress, Run, Stage } from '../run.ts';
 import { queryOf } from '../visit.ts';
@@ -22,7 +22,7 @@ function costOf({ uses, metrics }: Stage): number {
 
 /** How big it is or how far it has got, then its time and its cost. */
 export function progressFacts(stage: Stage, progress: StageStatus | undefined): string[] {
-  const { status, unit, total = 0, done = 0, lost = 0, elapsed_s, per_s } = progress ?? {};
+  const { status, unit, total = 0, done = 0, elapsed_s } = progress ?? {};
   const metrics = (stage.metrics ?? {}) as Record<string, unknown>;
   const measure = ['step', 'episode', 'task'].find((noun) => typeof metrics[`${noun}s`] === 'number');
   const share = done < total ? `${count(done)}/${count(total)}` : count(total);
@@ -31,8 +31,8 @@ export function progressFacts(stage: Stage, progress: StageStatus | undefined): 
     measure && status !== 'incomplete'
       ? counted(metrics[`${measure}s`] as number, measure)
       : total > 0 && unit !== 'model' && `${share} ${unit}`,
-    status === 'running' && per_s
-      ? `${duration(Math.max(0, total - done - lost) / per_s)} left`
+    status === 'running' && progress?.per_s
+      ? `${duration(secondsLeft(progress))} left`
       : elapsed_s !== undefined && duration(elapsed_s),
     cost > 0 && dollars(cost),
   ].filter((fact) => typeof fact === 'string');
@@ -91,8 +91,8 @@ export function StageGraph({ run, progress }: { run: Run; progress: Progress }) 
 }
 
 function Node({ run, stage, progress, at }: { run: Run; stage: Stage; progress?: StageStatus; at: Point }) {
-  const { status = 'waiting', done = 0, total = 0 } = progress ?? {};
-  const share = status === 'done' || status === 'reused' ? 1 : done / (total || 1);
+  const status = progress?.status ?? 'waiting';
+  const share = progress ? shareDone(progress) : 0;
   const { name, uses } = stage;
   const inner = NODE.width - 20;
   return (
