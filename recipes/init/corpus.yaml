@@ -18,6 +18,5 @@ stages:
     count: 20 # Start small. A higher count reuses these, and is estimated from them.
     mix: rl_v2 # What is drawn for each task. `tmax sample` prints the draws for free.
     # axes: { language: { python: 3, bash: 1 } } # Replaces the weights of an axis.
-
   # Tables and plots of what the corpus holds.
   composition: { uses: analyze, tasks: [corpus] }
