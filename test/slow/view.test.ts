@@ -207,7 +207,7 @@ test("a training stage's curves and rollouts are shown as it goes, and its check
   await page.getByRole('button').click();
   await page.waitForURL(/step=2/);
   await follow('a-000000');
-  const [writer] = await readdir(join(stages.policy.dir, 'training'));
+  const writer = (await readdir(join(stages.policy.dir, 'training'))).find((name) => name.startsWith('writer-'));
   const lines = await readFile(join(stages.policy.dir, 'training', writer, 'entries/step-2.0/episodes.jsonl'), 'utf8');
   const { usage } = JSON.parse(lines.split('\n')[0]);
   await texts('.facts').toEqual([expect.stringMatching(new RegExp(`step 2.*${usage.prompt_tokens} tokens in`))]);
