@@ -5,6 +5,7 @@ const BENCHMARKS = [
   'paced',
   'asynchronous',
   'screening',
+  'learner',
   'generate',
   'startup',
   'replay',

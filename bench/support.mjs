@@ -92,12 +92,16 @@ export async function sideBySide(unit, contenders, rounds) {
   }
   for (const round of range(rounds))
     for (const { measure, best, figures } of entries) figures.push(await measure(best, `round ${round + 1}`));
+  return summarise(unit, entries);
+}
 
+/** Prints the spread of each entry's figures, and gives their medians. */
+export function summarise(unit, entries) {
   const rows = entries.map(({ name, best, figures }) => [
     name,
     ...[best ?? 1, median(figures), Math.min(...figures), Math.max(...figures)].map(decimal),
   ]);
-  console.log(`${rounds} rounds on ${cpus().length} cores of ${cpus()[0].model}`);
+  console.log(`${entries[0].figures.length} rounds on ${cpus().length} cores of ${cpus()[0].model}`);
   console.log(table([[unit, 'at once', 'median', 'least', 'most'], ...rows], 1));
   return Object.fromEntries(entries.map(({ name, figures }) => [name, median(figures)]));
 }

@@ -1,13 +1,11 @@
-"""SFT tokens per second beside Transformers' `Trainer`, on the same batches: `python bench_stock.py MODEL`."""
+"""SFT steps beside Transformers' `Trainer`, in turn and on the same batches. `npm run bench -- learner` runs it."""
 
 import argparse
-import gc
 import json
 import tempfile
 import time
 from pathlib import Path
 from random import Random
-from statistics import median
 
 from tmax_learner.__main__ import tune_runtime
 
@@ -35,18 +33,17 @@ def draw_group(random, vocabulary, args):
 
 
 def ours(options, batches, scratch):
-    learner, steps = Learner(options), []
+    learner = Learner(options)
     for update, batch in enumerate(batches, 1):
         started, file = time.perf_counter(), scratch / "batch.jsonl"
         file.write_text("".join(f"{json.dumps(sequence)}\n" for sequence in batch))
         request = TrainRequest(batch=file, update=update, loss={"kind": "sft", "reduction": "token"}, **SETTINGS)
-        steps.append((learner.train(request)["loss"], time.perf_counter() - started))
-    return steps
+        yield learner.train(request) | {"seconds": time.perf_counter() - started}
 
 
-def stock(options, batches, scratch):
+def stock(options, batches, scratch, on_step):
     """Mixed precision, fused AdamW and one sequence per pass, so that nothing is padded."""
-    steps, clock = [], []
+    clock = []
 
     class Timer(transformers.TrainerCallback):
         def on_step_begin(self, *_, **__):
@@ -54,7 +51,7 @@ def stock(options, batches, scratch):
 
         def on_log(self, *_, logs, **__):
             if "loss" in logs:
-                steps.append((logs["loss"], time.perf_counter() - clock[-1]))
+                on_step({"loss": logs["loss"], "seconds": time.perf_counter() - clock[-1]})
 
     rows = [
         {"input_ids": s["tokens"], "labels": [t if m else -100 for t, m in zip(s["tokens"], s["mask"], strict=True)]}
@@ -80,26 +77,18 @@ def stock(options, batches, scratch):
     trainer = transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[Timer()])
     trainer.remove_callback(transformers.PrinterCallback)
     trainer.train()
-    return steps
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a Hugging Face folder")
-    parser.add_argument("--tokens", type=int, default=256, help="the median length of a trajectory")
-    parser.add_argument("--group", type=int, default=8, help="trajectories per step, which share a prompt")
-    parser.add_argument("--steps", type=int, default=4)
-    parser.add_argument("--fp32-head", action="store_true", help="the learner's default, which Trainer lacks")
+    parser.add_argument("tokens", type=int, help="the median length of a trajectory")
+    parser.add_argument("group", type=int, help="trajectories per step, which share a prompt")
+    parser.add_argument("steps", type=int)
     args, random = parser.parse_args(), Random(0)
     vocabulary = transformers.AutoConfig.from_pretrained(args.model).get_text_config().vocab_size
-    batches = [draw_group(random, vocabulary, args) for _ in range(1 + args.steps)]  # The first warms up.
-    options, times = Options(model=args.model, fp32_head=args.fp32_head), []
-    for trainer in (ours, stock):
-        with tempfile.TemporaryDirectory() as scratch:
-            losses, seconds = zip(*trainer(options, batches, Path(scratch)), strict=True)
-        gc.collect()
-        times.append(sum(seconds[1:]))
-        rates = [round(sum(len(s["tokens"]) for s in b) / t) for b, t in zip(batches[1:], seconds[1:], strict=True)]
-        spread = {"tokens_per_s": median(rates), "range": [min(rates), max(rates)]}
-        print(json.dumps({"trainer": trainer.__name__, **spread, "last_loss": round(losses[-1], 3)}), flush=True)
-    print(json.dumps({"times_as_fast": round(times[1] / times[0], 2)}))
+    batches = [draw_group(random, vocabulary, args) for _ in range(args.steps)]
+    options = Options(model=args.model, fp32_head=False)  # Trainer has no float32 head.
+    with tempfile.TemporaryDirectory() as scratch:
+        own = ours(options, batches, Path(scratch))
+        stock(options, batches, scratch, lambda step: print(json.dumps({"stock": step, "ours": next(own)}), flush=True))

@@ -75,7 +75,8 @@ def test_packed_gradients_equal_unpacked_ones(start, stock, architecture, loss, 
     learner, batch = start(architecture, row_tokens=row_tokens), branching_batch()
     assert learner.policy.takes_trees == (architecture != "sliding_window")
     if row_tokens == 35:
-        monkeypatch.setattr(attention, "MIN_BLOCK", 7)
+        monkeypatch.setattr(attention, "BLOCK", 7)
+        monkeypatch.setattr(attention, "MAX_UNFUSED_LENGTH", 20)
         monkeypatch.setattr(passes, "LOGITS_PER_CHUNK", learner.policy.vocabulary * 7)
         monkeypatch.setattr(passes, "activation_budget", lambda _: 20_000)  # The longer rows also go to the host.
     model = stock(learner)
@@ -113,10 +114,24 @@ def test_a_shared_prompt_counts_once_per_branch_in_recurrent_layers(start, monke
     policy, calls = start(architecture).policy, []
     (row,) = pack(examples_of([{"tokens": [1] * 20 + [end, 1], "mask": [0] * 21 + [1]} for end in range(8)]), 1024)
     inputs = len(policy.layers) * len(row.tokens) * policy.config.hidden_size * 4
+    monkeypatch.setattr(attention, "MAX_UNFUSED_LENGTH", 0)
     monkeypatch.setattr(passes, "activation_budget", lambda _: inputs * passes.ACTIVATIONS_PER_INPUT)
     policy.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(None))
     passes.forward(policy, row, row.predictors()).sum().backward()
     assert len(calls) == (2 if recomputed else 1)
+
+
+@pytest.mark.parametrize(("share", "recomputed"), [(1, []), (0.75, [0]), (0.25, [0, 1])])
+def test_only_the_layers_that_do_not_fit_are_recomputed(start, monkeypatch, share, recomputed):
+    policy, calls = start().policy, []
+    (row,) = pack(examples_of([{"tokens": [1] * 20, "mask": [0] * 19 + [1]}]), 1024)
+    needed = len(policy.layers) * passes.layer_activations(policy, row)
+    monkeypatch.setattr(passes, "activation_budget", lambda _: int(needed * share))
+    hidden = passes.forward(policy, row, row.predictors())
+    for place, layer in enumerate(policy.layers):
+        layer.mlp.register_forward_pre_hook(lambda *_, place=place: calls.append(place))
+    hidden.sum().backward()
+    assert sorted(calls) == recomputed
 
 
 @pytest.mark.parametrize(("held", "budget"), [(10, 20), (70, 5)])

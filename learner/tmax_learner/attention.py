@@ -17,7 +17,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from transformers import AttentionInterface
 
-MIN_BLOCK, MAX_BLOCKS = 128, 16
+BLOCK, MAX_UNFUSED_LENGTH = 256, 4096
 
 Indices = NDArray[np.int64]
 # Given one layer's keys and values for the row, returns the keys and values that paths index.
@@ -52,47 +52,56 @@ class Tree:
         """Every tensor is [tokens, heads, width]."""
         if self.store:
             key, value = self.store(key, value)
-        # The CPU's float32 kernel beats its bfloat16 one, above all in backward.
-        dtype = query.dtype if query.is_cuda else torch.float32
-        keys, values = (x.index_select(0, self.read).to(dtype).split(self.key_sizes) for x in (key, value))
-        tips, *rest = zip(query.to(dtype).split(self.query_sizes), keys, values, strict=True)
+        keys, values = (x.index_select(0, self.read).split(self.key_sizes) for x in (key, value))
+        tips, *rest = zip(query.split(self.query_sizes), keys, values, strict=True)
         outputs = [attend_tips(*tips, self.visible, scale)] if len(self.visible) else []
-        return torch.cat(outputs + [attend_branch(*branch, scale) for branch in rest]).to(query.dtype)
+        return torch.cat(outputs + [attend_branch(*branch, scale) for branch in rest])
 
 
 def attend_tips(query: Tensor, key: Tensor, value: Tensor, visible: Tensor, scale: float | None) -> Tensor:
-    key, value = (x.unflatten(0, (len(query), -1)).transpose(1, 2) for x in (key, value))
+    dtype = query.dtype if query.is_cuda else torch.float32  # The CPU's float32 kernel beats its bfloat16 one.
+    key, value = (x.to(dtype).unflatten(0, (len(query), -1)).transpose(1, 2) for x in (key, value))
     # The query heads that share a key head stand in for a sequence, so keys need not be repeated.
-    return sdpa(query.unflatten(1, (key.shape[1], -1)), key, value, visible, scale=scale).flatten(1, 2)
+    grouped = query.to(dtype).unflatten(1, (key.shape[1], -1))
+    return sdpa(grouped, key, value, visible, scale=scale).flatten(1, 2).to(query.dtype)
 
 
 def attend_branch(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    new, length = len(query), len(key)
+    if keeps_weights(query.device, length):
+        return attend_in_blocks(query * (scale or query.shape[2] ** -0.5), key, value)
     if query.is_cuda and (query.dtype == torch.float32 or value.shape != key.shape):
         # Flash attention cannot take these, and the other fused kernel cannot share key heads.
         key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    new, length = len(query), len(key)
     attend = partial(sdpa, scale=scale, enable_gqa=query.shape[1] != key.shape[1])
     query, key, value = (x[None].transpose(1, 2) for x in (query, key, value))
-    if not query.is_cuda:
-        output = attend_in_blocks(attend, query, key, value)
-    elif new == length:
+    if new == length:
         output = attend(query, key, value, is_causal=True)
     else:
         output = attend(query, key, value, causal_lower_right(new, length))
     return output[0].transpose(0, 1)
 
 
-def attend_in_blocks(attend: Callable[..., Tensor], query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """The CPU's kernel computes most of what is masked, so each block of queries gets only the keys up to its end."""
-    new, length = query.shape[2], key.shape[2]
-    size = min(new, max(MIN_BLOCK, new // MAX_BLOCKS))
-    # The last block's. Every other one is a corner of it.
-    mask = query.new_full((size, length), -torch.inf).triu(length - size + 1)
-    outputs, end = [], length - new
-    for block in query.split(size, 2):
-        end += block.shape[2]
-        outputs.append(attend(block, key[:, :, :end], value[:, :, :end], mask[-block.shape[2] :, -end:]))
-    return torch.cat(outputs, 2)
+def keeps_weights(device: torch.device, length: int) -> bool:
+    """On a CPU, plain products take half the time of the fused kernel, but keep every attention weight for backward."""
+    return device.type == "cpu" and length <= MAX_UNFUSED_LENGTH
+
+
+def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Each block of queries gets only the keys up to its end, so little that is masked is computed."""
+    key, value = (x.transpose(0, 1).contiguous() for x in (key, value))
+    query = query.unflatten(1, (len(key), -1)).transpose(0, 1)  # [key heads, tokens, query heads of each, width]
+    size = min(BLOCK, query.shape[1])
+    future = query.new_full((size, size), -torch.inf).triu(1)[:, None]
+    outputs, end = [], key.shape[1] - query.shape[1]
+    for block in query.split(size, 1):
+        new = block.shape[1]
+        end += new
+        scores = block.flatten(1, 2) @ key[:, :end].mT
+        # A constant changes no gradient, and autograd would copy all the scores to track it.
+        scores.detach().unflatten(1, (new, -1))[..., -new:].add_(future[:new, :, :new])
+        outputs.append((scores.softmax(-1) @ value[:, :end]).unflatten(1, (new, -1)).transpose(0, 1))
+    return torch.cat(outputs).flatten(1, 2)
 
 
 def tree_attention(

@@ -1,5 +1,6 @@
 """One row through a model: forward, and backward for its share of the loss."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.autograd.graph import save_on_cpu
 from torch.utils.checkpoint import checkpoint
 
-from .attention import Branch, Indices, Tree
+from .attention import Branch, Indices, Tree, keeps_weights
 from .batch import Example
 from .losses import Terms, policy_terms, value_terms
 from .packing import Row
@@ -21,34 +22,47 @@ from .protocol import Clipped, Dppo, Sft, Value
 LOGITS_PER_CHUNK = 2**27
 # What a layer keeps for backward, as a multiple of its input: 33 to 41 in Qwen3.5 with fused kernels.
 ACTIVATIONS_PER_INPUT = 40
+# The host may be far larger than this job's share of it.
+MAX_CPU_ACTIVATIONS = 2**33
 
 
 def activation_budget(device: torch.device) -> int:
     if device.type == "cpu":
-        return 2**31
+        return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4, MAX_CPU_ACTIVATIONS)
     total: int = torch.cuda.get_device_properties(device).total_memory
     # Weights and moments may leave far less than a quarter.
     return min(total // 4, (total - torch.cuda.memory_allocated(device)) // 2)
 
 
+def layer_activations(policy: Policy, row: Row) -> int:
+    """The bytes that one layer keeps for backward."""
+    paths = [(len(path), new) for path, new in row.branches if new]
+    # Recurrent layers run each path from its root, so they keep a shared token once for every branch.
+    tokens = sum(length for length, _ in paths) if policy.recurrent else len(row.tokens)
+    numbers: int = tokens * policy.config.hidden_size * ACTIVATIONS_PER_INPUT
+    if policy.takes_trees:
+        pairs = sum(new * (length - new // 2) for length, new in paths if keeps_weights(policy.device, length))
+        numbers += pairs * policy.config.num_attention_heads
+    return numbers * policy.dtype.itemsize
+
+
 @contextmanager
 def saving_memory(policy: Policy, row: Row) -> Iterator[None]:
-    """Gradient checkpointing where activations would not fit; where even the layers' inputs would not, on the host.
+    """Recomputes the layers whose activations would not fit. If even their inputs would not, those wait on the host.
 
     Transformers' own switch works only in train mode, which also turns dropout on.
     """
     layers, budget = policy.layers, activation_budget(policy.device)
-    token_bytes = len(layers) * policy.config.hidden_size * policy.dtype.itemsize
-    inputs = len(row.tokens) * token_bytes
-    # Recurrent layers run each path from its root, so they keep a shared token once for every branch.
-    tokens_run = sum(len(path) for path, new in row.branches if new) if policy.recurrent else len(row.tokens)
+    one_input = len(row.tokens) * policy.config.hidden_size * policy.dtype.itemsize
+    inputs = len(layers) * one_input
 
     def recomputed(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
         with save_on_cpu(pin_memory=True) if inputs > budget else nullcontext():
             return checkpoint(partial(forward, **options), *args, use_reentrant=False)
 
-    if tokens_run * token_bytes * ACTIVATIONS_PER_INPUT <= budget or not torch.is_grad_enabled():
-        layers = []
+    # The last layers are the ones to keep: backward frees them before it recomputes any other.
+    kept = max(0, budget - inputs) // (layer_activations(policy, row) - one_input)
+    layers = layers[: max(0, len(layers) - kept)] if torch.is_grad_enabled() else []
     for layer in layers:
         vars(layer)["forward"] = partial(recomputed, layer.forward)
     try:
