@@ -8,6 +8,7 @@ const BENCHMARKS = [
   'learner',
   'generate',
   'startup',
+  'stages',
   'replay',
   'corpus',
   'scale',

@@ -5,7 +5,7 @@ import { decimal } from '../engine/format.ts';
 import { suggest } from '../engine/recipe/faults.ts';
 import type { RunResult } from '../engine/runs/results.ts';
 import { runNames, runsOf } from '../engine/runs/run.ts';
-import { RunWatcher } from '../engine/runs/status.ts';
+import { RunWatcher, settleStages } from '../engine/runs/status.ts';
 import { Store } from '../engine/store/store.ts';
 import { connectClient } from './connection.ts';
 import { cancelAndWait, findOpen, type OpenRun, WORKER_ANSWERS_S } from './open-run.ts';
@@ -40,10 +40,7 @@ async function statusOf(store: Store, name: string) {
   await watcher.read();
   const progress = await watcher.status(open ? Date.now() : watcher.lastHeard);
   const result = await store.find<RunResult>(run.folder, 'result.json');
-  for (const [stageName, stage] of Object.entries(progress.stages)) {
-    if (result?.stages[stageName]?.reused) stage.status = 'reused';
-    if (!open && ['running', 'paused'].includes(stage.status)) stage.status = 'stopped';
-  }
+  settleStages(progress, result, !open);
   const isWaiting = progress.paused || Object.values(progress.stages).some(({ status }) => status === 'paused');
   const status = open ? (isWaiting ? 'paused' : 'running') : (result?.status ?? 'stopped');
   return { ...progress, status, dir: store.path(run.folder) };

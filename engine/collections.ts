@@ -36,5 +36,9 @@ export function groupBy<T>(values: readonly T[], keyOf: (value: T) => string): M
   return groups;
 }
 
+/** The first of the values that share each key. */
+export const distinctBy = <T>(values: readonly T[], keyOf: (value: T) => string): T[] =>
+  [...groupBy(values, keyOf).values()].map(([first]) => first as T);
+
 export const tally = (names: string[]): Record<string, number> =>
   Object.fromEntries([...groupBy(names, (name) => name)].map(([name, { length }]) => [name, length]));

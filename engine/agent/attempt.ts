@@ -1,5 +1,6 @@
 import { sum } from '../collections.ts';
 import { Outage } from '../errors.ts';
+import { totalUsage } from '../models/cost.ts';
 import type { TokenSequence, Tool } from '../models/model.ts';
 import { type OpenSandbox, type Sandbox, SandboxDied, withSandbox } from '../sandbox/sandbox.ts';
 import { Shell } from '../sandbox/shell.ts';
@@ -47,7 +48,6 @@ export class Attempt {
     }
 
     const conversations = this.#conversations;
-    const total = (count: (progress: Progress) => number) => sum(conversations.map(count));
     return {
       episode: {
         outcome: overall(
@@ -55,11 +55,8 @@ export class Attempt {
           task.reward_strategy,
         ),
         stop: this.#stop,
-        steps: total(({ steps }) => steps),
-        usage: {
-          prompt_tokens: total(({ usage }) => usage.prompt_tokens),
-          completion_tokens: total(({ usage }) => usage.completion_tokens),
-        },
+        steps: sum(conversations.map(({ steps }) => steps)),
+        usage: totalUsage(conversations.map(({ usage }) => usage)),
         seconds: Math.round(performance.now() - started) / 1000,
         image: this.#sandbox.image,
         saw_solution: this.#sawSolution || undefined,

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import type { Embedding } from '../../schemas/stages/filter.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
+import { distinctBy } from '../collections.ts';
 import { FatalError, UsageError } from '../errors.ts';
 import { digestFile, keyOf } from '../hash.ts';
 import type { HubSnapshot } from '../hub/snapshot.ts';
@@ -64,7 +65,7 @@ export class Embeddings {
 
   work(wanted: TaskRef[]): Work {
     const { store } = this.#context;
-    const tasks = [...new Map(wanted.map((task) => [task.digest, task])).values()];
+    const tasks = distinctBy(wanted, ({ digest }) => digest);
     return {
       resource: 'workflows',
       unit: 'embeddings',

@@ -3,11 +3,11 @@ import { LabelPrompt } from '../../schemas/stages/analyze.ts';
 import type { StageSettings } from '../../schemas/stages/index.ts';
 import type { Lost } from '../agent/outcome.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
-import { lookup, once, sum } from '../collections.ts';
+import { distinctBy, lookup, once } from '../collections.ts';
 import { messageOf, Outage, UsageError } from '../errors.ts';
 import { readBlocks, Unreadable } from '../generation/reply.ts';
 import { keyOf } from '../hash.ts';
-import { costOf } from '../models/cost.ts';
+import { costOf, totalUsage } from '../models/cost.ts';
 import type { Message, Usage } from '../models/model.ts';
 import { suggest } from '../recipe/faults.ts';
 import type { Scope } from '../recipe/scope.ts';
@@ -98,10 +98,9 @@ export class Labels {
     this.#settings = settings;
     this.#context = context;
     this.#items = once(() => {
-      const tasks = new Map(
-        corpora.flatMap((stage) => context.input(stage).tasks ?? []).map((task) => [task.digest, task]),
-      );
-      return [...tasks.values()].map((task) => ({ ref: `${itemRef('labels', keyOf([key, task.digest]))}.json`, task }));
+      const given = corpora.flatMap((stage) => context.input(stage).tasks ?? []);
+      const tasks = distinctBy(given, ({ digest }) => digest);
+      return tasks.map((task) => ({ ref: `${itemRef('labels', keyOf([key, task.digest]))}.json`, task }));
     });
   }
 
@@ -190,11 +189,6 @@ export class Labels {
     };
   }
 }
-
-const totalUsage = (usages: Usage[]): Usage => ({
-  prompt_tokens: sum(usages.map(({ prompt_tokens }) => prompt_tokens)),
-  completion_tokens: sum(usages.map(({ completion_tokens }) => completion_tokens)),
-});
 
 /** Only a listed value counts, so neither a task nor the model can put text of its own on an axis. */
 function readLabels(reply: string, axes: Labelling['axes']): Record<string, string> {

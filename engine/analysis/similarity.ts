@@ -1,4 +1,5 @@
 import { onnxRuntime, SESSION_OPTIONS } from './onnx-runtime.ts';
+import { productGraph } from './product-graph.ts';
 
 /** Vectors of length 1, one after another. */
 export interface Vectors {
@@ -138,36 +139,4 @@ class Products {
   [Symbol.asyncDispose](): Promise<void> {
     return this.#session.release();
   }
-}
-
-/** An ONNX model: products = queries · keysᵀ, and the greatest of each row with its place. The numbers are onnx.proto's. */
-function productGraph(): Uint8Array {
-  const [FLOAT, INT64, INT_ATTRIBUTE, INTS_ATTRIBUTE] = [1, 7, 2, 7];
-  const attribute = (name: string, value: number) => message([1, name], [3, value], [20, INT_ATTRIBUTE]);
-  const node = (operator: string, inputs: string[], output: string, setting: Buffer) =>
-    message(...inputs.map((name): Field => [1, name]), [2, output], [4, operator], [5, setting]);
-  const tensor = (name: string, type: number) => message([1, name], [2, message([1, message([1, type])])]);
-  const graph = message(
-    [1, node('Gemm', ['queries', 'keys'], 'products', attribute('transB', 1))],
-    [1, node('ReduceMax', ['products'], 'best', message([1, 'axes'], [8, 1], [20, INTS_ATTRIBUTE]))],
-    [1, node('ArgMax', ['products'], 'place', attribute('axis', 1))],
-    [2, 'products'],
-    [11, tensor('queries', FLOAT)],
-    [11, tensor('keys', FLOAT)],
-    [12, tensor('products', FLOAT)],
-    [12, tensor('best', FLOAT)],
-    [12, tensor('place', INT64)],
-  );
-  return message([1, 7], [7, graph], [8, message([2, 13])]);
-}
-
-type Field = [number: number, value: number | string | Buffer];
-
-function message(...fields: Field[]): Buffer {
-  const varint = (value: number): number[] => (value < 128 ? [value] : [(value & 127) | 128, ...varint(value >> 7)]);
-  const encode = ([number, value]: Field) =>
-    typeof value === 'number'
-      ? [...varint(number << 3), ...varint(value)]
-      : [...varint((number << 3) | 2), ...varint(Buffer.byteLength(value)), ...Buffer.from(value)];
-  return Buffer.from(fields.flatMap(encode));
 }

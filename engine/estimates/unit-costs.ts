@@ -3,9 +3,9 @@ import type { Episode } from '../agent/outcome.ts';
 import type { ResolvedSolver } from '../agent/solver.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { mean, once, sum } from '../collections.ts';
-import { ignoring } from '../errors.ts';
 import type { Writer } from '../generation/writer.ts';
 import { stepsOf, type WritingRecord } from '../generation/writing.ts';
+import { totalUsage } from '../models/cost.ts';
 import type { Usage } from '../models/model.ts';
 import type { Weights } from '../models/weights.ts';
 import { isScored } from '../report/stage-result.ts';
@@ -83,11 +83,7 @@ export const measuredTask = (store: Store, slots: Ref[]) =>
   meanOver(slots, async (ref) => {
     const { attempts } = await store.read<{ attempts: WritingRecord[] }>(ref);
     const usages = attempts.flatMap(({ replies }) => replies.map(({ usage }) => usage));
-    const total = (kind: keyof Usage) => sum(usages.map((usage) => usage[kind]));
-    return writing(usages.length, {
-      prompt_tokens: total('prompt_tokens'),
-      completion_tokens: total('completion_tokens'),
-    });
+    return writing(usages.length, totalUsage(usages));
   });
 
 /** Undefined with nothing to measure, or from a server that counts no tokens. */
@@ -109,7 +105,7 @@ async function meanOver(refs: Ref[], measure: (ref: Ref) => Promise<UnitCost>): 
 /** Finds the episodes of the newest stage in the store that a model played with a harness, such as a pilot's. */
 export function earlierEpisodes(store: Store): (model: string, harness: string) => Promise<Ref[]> {
   const recent = once(async () => {
-    const names = (await readdir(store.path('stages')).catch(ignoring('ENOENT'))) ?? [];
+    const names = await store.list('stages');
     const refs = names.filter((name) => /^(solve|evaluate)-/.test(name)).map((name) => `stages/${name}`);
     const dated = await mapLimit(refs, FILES_AT_ONCE, async (ref) => ({
       ref,

@@ -1,6 +1,5 @@
 import type { Price } from '../../schemas/models.ts';
-import { sum } from '../collections.ts';
-import { costOf } from '../models/cost.ts';
+import { costOf, totalUsage } from '../models/cost.ts';
 import { FLAWS } from './gates.ts';
 import type { StepName, WritingRecord } from './writing.ts';
 
@@ -17,10 +16,7 @@ export function funnel(
       .map((flaw) => [`${prefix}_${flaw}`, flaws.filter((other) => other === flaw).length])
       .filter(([, count]) => count);
   const repaired = attempts.flatMap(({ replies, passed }) => replies.filter(({ step }) => passed.includes(step)));
-  const usage = {
-    prompt_tokens: sum(replies.map(({ usage }) => usage.prompt_tokens)),
-    completion_tokens: sum(replies.map(({ usage }) => usage.completion_tokens)),
-  };
+  const usage = totalUsage(replies.map(({ usage }) => usage));
   const cost_usd = costOf(usage, price);
   return Object.fromEntries([
     ['attempts', attempts.length],

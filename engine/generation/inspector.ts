@@ -57,13 +57,14 @@ export class Inspector {
     this.#work = work;
   }
 
-  /** Builds the image piece by piece, so that tasks which share a piece wait for one build of it. */
-  async prepareBase(built: Set<string>): Promise<void> {
+  /** Builds the image piece by piece, so that tasks which share a piece wait for one build and one check of it. */
+  async prepareBase(checks: Map<string, Promise<void>>): Promise<void> {
     const { image } = this.#commission;
     for (const pieces of image.map((_, last) => image.slice(0, last + 1))) {
-      if (built.has(dockerfile(pieces))) continue;
-      await this.#checkBase(pieces);
-      built.add(dockerfile(pieces));
+      const key = dockerfile(pieces);
+      const checkAnew = () => checks.set(key, this.#checkBase(pieces)).get(key);
+      // Another task's check may have failed for a reason of its own, such as being cancelled.
+      await (checks.get(key)?.catch(checkAnew) ?? checkAnew());
     }
   }
 

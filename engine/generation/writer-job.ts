@@ -50,7 +50,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
   const author = keyOf({ name, revision, extra_body, max_tokens, seed, generation, mix: writer.feedback && mix });
   const ledger = new Ledger(store.path(itemRef('spending', keyOf({ author, mix }))));
   const sandbox = sandboxIdentity(context.sandbox);
-  const builtImages = new Set<string>();
+  const baseChecks = new Map<string, Promise<void>>();
   const chat = once(async () => (await import('../models/chat-model.ts')).chatModel(model));
   const jsonRef = (kind: string, ...key: unknown[]) => `${itemRef(kind, keyOf(key))}.json`;
 
@@ -100,7 +100,7 @@ export function writerJob(writer: Writer, context: StageContext): Job {
       if (!work) throw new NotStored();
       const inspector = new Inspector(commission, store, work);
       // Before the first request too: a host that cannot build must not spend.
-      await inspector.prepareBase(builtImages);
+      await inspector.prepareBase(baseChecks);
       return { inspector, signal: work.signal };
     });
     const commissioned = keyOf({ commission, sandbox });

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -8,7 +8,7 @@ import { range } from '../collections.ts';
 import { FatalError, ignoring, messageOf } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { replaceFile } from '../replace-file.ts';
-import { exists } from '../store/store.ts';
+import { exists, namesIn } from '../store/store.ts';
 import {
   type GpuJob,
   type JobProcess,
@@ -76,7 +76,7 @@ async function findOrSubmit(scheduler: Scheduler, request: JobRequest, { setting
   const { learner, sampler, env, python, start_timeout_s, orphan_timeout_s, ...placing } = settings;
   const shape = keyOf([request.nodes, request.gpus_per_node, placing]).slice(0, 8);
   const live = await scheduler.find(name);
-  const [earlier] = (await readdir(home).catch(ignoring('ENOENT'))) ?? [];
+  const [earlier] = await namesIn(home);
   if (live && earlier?.startsWith(shape)) return { id: live, folder: join(home, earlier) };
 
   if (live) await scheduler.cancel(live);

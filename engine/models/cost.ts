@@ -1,6 +1,12 @@
 import type { Price } from '../../schemas/models.ts';
+import { sum } from '../collections.ts';
 import { FatalError } from '../errors.ts';
 import type { Model, Usage } from './model.ts';
+
+export const totalUsage = (usages: Usage[]): Usage => ({
+  prompt_tokens: sum(usages.map(({ prompt_tokens }) => prompt_tokens)),
+  completion_tokens: sum(usages.map(({ completion_tokens }) => completion_tokens)),
+});
 
 /** In US dollars. Undefined for a model with no price, which is not the same as a free one. */
 export function costOf(usage: Usage, price: Price | undefined): number | undefined {

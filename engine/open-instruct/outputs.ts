@@ -1,13 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { link, mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ignoring } from '../errors.ts';
 import { checkComplete, isModelFile } from '../models/model-files.ts';
-import { exists } from '../store/store.ts';
+import { exists, namesIn } from '../store/store.ts';
 import { outputFolder, type Rl, type Sft, stateFolder } from './flags.ts';
 import { sftMarker } from './processes.ts';
-
-const namesIn = async (folder: string) => (await readdir(folder).catch(ignoring('ENOENT'))) ?? [];
 
 /** The folders of whole weights that RL has saved, by step. Each start of it makes new folders, named by the time. */
 export async function rlCheckpoints({ steps }: Rl, scratch: string): Promise<Map<number, string>> {

@@ -5,7 +5,7 @@ import { bashTool } from '../agent/bash-tool.ts';
 import { compilePrompts } from '../agent/prompts.ts';
 import type { ResolvedSolver } from '../agent/solver.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
-import { tally } from '../collections.ts';
+import { distinctBy, tally } from '../collections.ts';
 import { FatalError } from '../errors.ts';
 import { writeJsonLines } from '../json-lines.ts';
 import { ChatFormat } from '../models/chat-format.ts';
@@ -65,7 +65,7 @@ export async function writeTaskDataset(
     return { messages, ground_truth: task.digest, dataset: 'passthrough', env_config, source: task.name };
   };
 
-  const distinct = [...new Map(tasks.map((task) => [task.digest, task])).values()];
+  const distinct = distinctBy(tasks, ({ digest }) => digest);
   const rows = (await mapLimit(distinct, FILES_AT_ONCE, rowOf)).filter(Boolean);
   const left_out = tally(leftOut);
   const needed = stage.async_steps * stage.groups_per_step;

@@ -1,6 +1,7 @@
 import { basename } from 'node:path';
 import { stringify } from 'yaml';
 import { isRecord } from '../collections.ts';
+import { decimal, percent } from '../format.ts';
 import type { Metrics } from '../report/metrics.ts';
 import type { Scores, SuiteMetrics } from '../report/result.ts';
 import { isScored } from '../report/stage-result.ts';
@@ -27,9 +28,6 @@ function table(header: string[], rows: string[][]): string {
   const line = (cells: string[]) => `| ${cells.join(' | ')} |`;
   return [line(header), line(header.map(() => '---')), ...rows.map((row) => line(row.map(literal)))].join('\n');
 }
-
-const figure = (value: number) => String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
-const percent = (rate: number | undefined) => (rate === undefined ? '-' : `${(100 * rate).toFixed(1)}%`);
 
 /** The README of a publication, with the metadata that the Hub reads. */
 export function card(publication: Described, input: Input, composition?: Composition): string {
@@ -124,7 +122,7 @@ function lineageTable({ lineage }: Provenance, input: Input): string {
   const rows = lineage.map(({ name, uses, sources }) => {
     const { metrics, status } = input(name);
     const figures = Object.entries(isRecord(metrics) ? metrics : {}).flatMap(([key, value]) =>
-      typeof value === 'number' ? [`${key} ${figure(value)}`] : [],
+      typeof value === 'number' ? [`${key} ${decimal(value)}`] : [],
     );
     return [name, uses, sources.join(', '), status, figures.join(', ')];
   });

@@ -30,9 +30,13 @@ export async function bundleModule(path: string): Promise<UserModule> {
   return { code: outputFiles.map((file) => file.text).join('') };
 }
 
-export async function importDefault<T>({ code }: UserModule, role: string): Promise<T> {
+export function importModule({ code }: UserModule, role: string) {
   const source = Buffer.from(`${code}\n//# sourceURL=${role}-module`).toString('base64');
-  const module = await import(/* @vite-ignore */ `data:text/javascript;base64,${source}`).catch((error) => {
+  return import(/* @vite-ignore */ `data:text/javascript;base64,${source}`);
+}
+
+export async function importDefault<T>(bundled: UserModule, role: string): Promise<T> {
+  const module = await importModule(bundled, role).catch((error) => {
     throw new FatalError(`The ${role} module cannot be loaded: ${messageOf(error)}`);
   });
   return module.default;

@@ -1,5 +1,5 @@
 import { createReadStream } from 'node:fs';
-import { readdir, stat } from 'node:fs/promises';
+import { stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import type { Outcome } from '../agent/outcome.ts';
@@ -7,7 +7,7 @@ import { checkedAgainstLog, gradedBy } from '../agent/verdict.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { groupBy, sum } from '../collections.ts';
 import { ignoring, UsageError } from '../errors.ts';
-import { readJson } from '../store/store.ts';
+import { namesIn, readJson } from '../store/store.ts';
 import { causeFor } from './harbor-errors.ts';
 import { summarize } from './metrics.ts';
 import type { Result } from './result.ts';
@@ -49,7 +49,7 @@ export interface JobRecord {
 export type Locate = (path: string) => string;
 
 export const entriesOf = async (dir: string): Promise<string[]> =>
-  ((await readdir(dir).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? []).sort().map((name) => join(dir, name));
+  (await namesIn(dir)).sort().map((name) => join(dir, name));
 
 const isTrial = (trial: Trial | undefined): trial is Trial => typeof trial?.task_name === 'string';
 

@@ -3,7 +3,7 @@ import * as shipped from '../../temporal.config.ts';
 import { isRecord, lookup } from '../collections.ts';
 import { messageOf, UsageError } from '../errors.ts';
 import { Faults, faultLine, suggest } from '../recipe/faults.ts';
-import { bundleModule } from '../recipe/user-module.ts';
+import { bundleModule, importModule } from '../recipe/user-module.ts';
 import { displayPath } from '../recipe/yaml-file.ts';
 import { exists } from '../store/store.ts';
 import type { Config } from './results.ts';
@@ -19,8 +19,7 @@ export async function loadConfig(given?: string): Promise<Config> {
     if (given) throw new UsageError(`--config ${given}: there is no such file`);
     return shipped;
   }
-  const source = Buffer.from((await bundleModule(path)).code).toString('base64');
-  const exported = await import(`data:text/javascript;base64,${source}`).catch((error) => {
+  const exported = await importModule(await bundleModule(path), 'config').catch((error) => {
     throw new UsageError(`${place}: ${messageOf(error)}`);
   });
   const { default: whole, ...named } = exported;

@@ -163,8 +163,7 @@ class Marks {
 }
 
 async function itemsOf(store: Store, folder: Ref, depth: number): Promise<Ref[]> {
-  const names = (await readdir(store.path(folder)).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
-  const refs = names.map((name) => `${folder}/${name}`);
+  const refs = (await store.list(folder)).map((name) => `${folder}/${name}`);
   if (depth === 1) return refs.filter((ref) => keysIn(basename(ref)).length > 0);
   return (await mapLimit(refs, FILES_AT_ONCE, (ref) => itemsOf(store, ref, depth - 1))).flat();
 }

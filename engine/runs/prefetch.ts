@@ -1,5 +1,5 @@
 import { mapLimit } from '../async.ts';
-import { once } from '../collections.ts';
+import { distinctBy, once } from '../collections.ts';
 import { Outage } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import { localFolder } from '../models/weights.ts';
@@ -7,6 +7,7 @@ import type { Experiment } from '../recipe/load.ts';
 import { backends } from '../sandbox/backends.ts';
 import type { Ref, Store } from '../store/store.ts';
 import { loadTask } from '../tasks/library.ts';
+import { environmentsOf } from '../tasks/task.ts';
 import { sandboxOpener } from './sandbox-opener.ts';
 import { readManifest } from './stage-job.ts';
 
@@ -25,9 +26,8 @@ export function taskStages(experiment: Experiment): Experiment {
 /** Returns the folders. */
 export function fetchWeights({ stages }: Experiment, signal: AbortSignal): Promise<string[]> {
   const weights = stages.flatMap(({ models }) => models).filter((model) => model.provider === 'huggingface');
-  return mapLimit([...new Map(weights.map((each) => [each.id, each])).values()], 1, (each) =>
-    localFolder(each, signal),
-  );
+  const distinct = distinctBy(weights, ({ id }) => id);
+  return mapLimit(distinct, 1, (each) => localFolder(each, signal));
 }
 
 /**
@@ -50,10 +50,7 @@ export async function fetchImages(
     for (const ref of needs.flatMap((need) => results.get(need) ?? [])) {
       await mapLimit((await readManifest(store, ref)).tasks ?? [], sandbox.concurrency, async (entry) => {
         const task = { ...(await loadTask(store, entry)), generation };
-        for (const environment of [
-          task.environment,
-          ...task.steps.flatMap(({ verifier }) => verifier.environment ?? []),
-        ]) {
+        for (const environment of environmentsOf(task)) {
           const key = keyOf([environment.image, environment.compose && task.digest, generation]);
           if (seen.has(key)) continue;
           seen.add(key);

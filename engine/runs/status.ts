@@ -1,8 +1,9 @@
+import { lookup } from '../collections.ts';
 import type { Experiment } from '../recipe/load.ts';
 import type { Store } from '../store/store.ts';
 import { spending } from './budget.ts';
 import { EventReader, type LoggedEvent } from './events.ts';
-import type { Control, RunRef, Status } from './results.ts';
+import type { Control, RunRef, RunResult, Status } from './results.ts';
 import { readExperiment } from './run.ts';
 
 export interface StageStatus {
@@ -125,5 +126,14 @@ export class RunWatcher {
     const { name, budget_usd } = this.#experiment;
     const spent_usd = await spending(this.#store, name).total();
     return { name, ...this.#control, spent_usd, budget_usd, stages: this.stages(now) };
+  }
+}
+
+/** The logs do not tell of a run that was killed, nor of one that needed no worker. */
+export function settleStages({ stages }: RunStatus, result: RunResult | undefined, isOver: boolean): void {
+  for (const [name, stage] of Object.entries(stages)) {
+    const ended = lookup(result?.stages ?? {}, name);
+    if (ended) stage.status = ended.reused ? 'reused' : ended.status;
+    else if (isOver && ['running', 'paused'].includes(stage.status)) stage.status = 'stopped';
   }
 }

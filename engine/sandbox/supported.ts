@@ -1,10 +1,11 @@
 import { setImmediate } from 'node:timers/promises';
 import type { SandboxSettings } from '../../schemas/sandbox.ts';
+import { distinctBy } from '../collections.ts';
 import { FatalError, Outage } from '../errors.ts';
 import type { Store } from '../store/store.ts';
 import { defineTask } from '../tasks/define.ts';
 import { taskReader } from '../tasks/library.ts';
-import type { TaskRef } from '../tasks/task.ts';
+import { environmentsOf, type TaskRef } from '../tasks/task.ts';
 import type { Backend, OpenSandbox } from './sandbox.ts';
 
 export type SandboxOpener = OpenSandbox & {
@@ -36,13 +37,12 @@ async function requireAny({ check }: Backend, settings: SandboxSettings, store: 
   if (!check) return;
   const read = await taskReader(store);
   const refusals: string[] = [];
-  for (const { name, digest } of new Map(tasks.map((task) => [task.digest + task.name, task])).values()) {
+  for (const { name, digest } of distinctBy(tasks, (task) => task.digest + task.name)) {
     // Reading the files is synchronous, and a worker's heartbeats must get a turn.
     await setImmediate();
     const task = defineTask(await read({ digest }));
-    const environments = [task.environment, ...task.steps.flatMap(({ verifier }) => verifier.environment ?? [])];
     try {
-      for (const environment of environments) check({ ...task, name, environment }, settings);
+      for (const environment of environmentsOf(task)) check({ ...task, name, environment }, settings);
       return;
     } catch (error) {
       if (!(error instanceof Outage)) throw error;

@@ -5,6 +5,8 @@ import type * as protocol from './protocol.ts';
 import { ask, type Server } from './server.ts';
 
 const DEATH_NOTICE_MS = 15_000;
+/** The system's words, which Python and safetensors both pass on. */
+const NO_ROOM = /No space left on device|Disk quota exceeded/;
 
 /** Speaks to a running learner. */
 export class LearnerClient {
@@ -43,6 +45,8 @@ export class LearnerClient {
       if (!(error instanceof StatusError)) await sleep(DEATH_NOTICE_MS, undefined, this.#server).catch(() => {});
       this.#server.signal.throwIfAborted();
       const message = `The learner failed: ${messageOf(error)}`;
+      // With its code, the stage waits for room as it does when the worker's own write fails.
+      if (NO_ROOM.test(message)) throw Object.assign(new Error(message), { code: 'ENOSPC' });
       // A refused batch, a loss that is not finite or too little memory would be the same on every try.
       throw error instanceof StatusError && error.status !== 500 ? new FatalError(message) : new Error(message);
     }

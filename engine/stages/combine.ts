@@ -3,7 +3,7 @@ import { SeenAxes, valuesOn } from '../analysis/axes.ts';
 import { toCsv } from '../analysis/csv.ts';
 import { drawTasks, type Lottery, type Rounds, roundsOf } from '../analysis/draws.ts';
 import { resolveStages } from '../analysis/inputs.ts';
-import { groupBy, tally } from '../collections.ts';
+import { distinctBy, groupBy, tally } from '../collections.ts';
 import { FatalError } from '../errors.ts';
 import type { Store } from '../store/store.ts';
 import { gatherTasks, mapTasks } from '../tasks/library.ts';
@@ -37,7 +37,7 @@ export const combine: StageKind<'combine', Combine> = {
       work: () => [],
       async finish() {
         const given = sources.flatMap(({ source, tasks }) => tasks.map((task) => ({ ...task, source })));
-        const distinct = [...groupBy(given, ({ digest }) => digest).values()].map(([first]) => first as Sourced);
+        const distinct = distinctBy(given, ({ digest }) => digest);
         const kept = withDistinctNames(
           mode === 'union' ? distinct : await balanced(distinct, settings, context.store, lottery),
         );

@@ -5,7 +5,7 @@ import { type EpisodeSpec, runEpisode } from '../agent/episode.ts';
 import { type Episode, type Lost, scoreOf } from '../agent/outcome.ts';
 import { contextTokens, loadSolver, type ResolvedSolver } from '../agent/solver.ts';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
-import { once, range } from '../collections.ts';
+import { distinctBy, once, range } from '../collections.ts';
 import { FatalError, UsageError } from '../errors.ts';
 import { keyOf } from '../hash.ts';
 import type { Model } from '../models/model.ts';
@@ -109,7 +109,7 @@ export class EpisodeSet {
   work(): Work {
     const source = this.#model;
     // Two suites can share a task and their settings, and then they share its episodes.
-    const items = [...new Map(this.#items().map((item) => [item.ref, item])).values()];
+    const items = distinctBy(this.#items(), ({ ref }) => ref);
     const common = { unit: 'episodes', items: items.map(({ ref }) => ref) };
     const tasks = this.#suites.flatMap((suite) => suite.tasks);
     const playAll = async (indexes: number[], setUps: Map<Suite, SetUp>, work: WorkContext) => {

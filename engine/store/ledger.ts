@@ -1,10 +1,9 @@
 import { randomUUID } from 'node:crypto';
-import { mkdir, readdir, rename } from 'node:fs/promises';
+import { mkdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { sum } from '../collections.ts';
-import { ignoring } from '../errors.ts';
-import { readJson, writeJson } from './store.ts';
+import { namesIn, readJson, writeJson } from './store.ts';
 
 /** Dollars spent on one thing, by all workers in all runs. Each writer keeps its own total, so none needs a lock. */
 export class Ledger {
@@ -19,7 +18,7 @@ export class Ledger {
   }
 
   async total(): Promise<number> {
-    const names = (await readdir(this.#folder).catch(ignoring('ENOENT'))) ?? [];
+    const names = await namesIn(this.#folder);
     const totals = names.filter((name) => name.endsWith('.json'));
     return sum(await Promise.all(totals.map((name) => readJson<number>(join(this.#folder, name)))));
   }

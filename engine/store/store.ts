@@ -33,6 +33,10 @@ export const exists = (path: string): Promise<boolean> =>
     (error) => ignoring('ENOENT', 'ENOTDIR')(error) ?? false,
   );
 
+/** The names in a folder, which need not exist. */
+export const namesIn = async (folder: string): Promise<string[]> =>
+  (await readdir(folder).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
+
 /** A directory of immutable items. An item appears whole or not at all, and the first commit wins. */
 export class Store {
   readonly root: string;
@@ -85,9 +89,8 @@ export class Store {
     return found;
   }
 
-  /** The names in a folder, which need not exist. */
-  async list(...ref: Ref[]): Promise<string[]> {
-    return (await readdir(this.path(...ref)).catch(ignoring('ENOENT', 'ENOTDIR'))) ?? [];
+  list(...ref: Ref[]): Promise<string[]> {
+    return namesIn(this.path(...ref));
   }
 
   read<T>(...ref: Ref[]): Promise<T> {

@@ -96,3 +96,9 @@ export interface Task extends TaskDefinition {
   /** That of the stage that runs it, so that `--fresh` also looks up anew what an image's tag stands for. */
   generation?: number;
 }
+
+/** The agent's, and those of verifiers that have their own. */
+export const environmentsOf = ({ environment, steps }: TaskDefinition): Environment[] => [
+  environment,
+  ...steps.flatMap(({ verifier }) => verifier.environment ?? []),
+];

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import crc32c from 'crc-32/crc32c.js';
 import { within } from '../async.ts';
 import { messageOf } from '../errors.ts';
+import { type Field, message } from '../protobuf.ts';
 import { curves, FLUSH_SECONDS, type TrackedRun, type Tracker } from './run.ts';
 
 /** One writer's file in a run's folder. TensorBoard joins the files of a folder in the order of their names. */
@@ -25,7 +26,7 @@ export class EventFile implements Tracker {
       // A writer that was killed just after a checkpoint may not have written that step.
       const missed = earlier === 0 ? history : history.slice(-1);
       const events = missed.flatMap((metrics) => this.#events(metrics.step ?? 0, metrics));
-      await appendFile(this.#path, Buffer.concat([event(0, bytes(FILE_VERSION, 'brain.Event:2')), ...events]));
+      await appendFile(this.#path, Buffer.concat([event(0, [FILE_VERSION, 'brain.Event:2']), ...events]));
     });
   }
 
@@ -41,10 +42,12 @@ export class EventFile implements Tracker {
 
   #events(step: number, metrics: Record<string, number>): Buffer[] {
     // At the start of a session, TensorBoard forgets what it has from that step on.
-    const restart = step <= this.#lastStep ? [event(step, bytes(SESSION_LOG, integer(STATUS, START)))] : [];
+    const restart = step <= this.#lastStep ? [event(step, [SESSION_LOG, message([STATUS, START])])] : [];
     this.#lastStep = step;
-    const values = curves(metrics).map(([tag, value]) => bytes(VALUE, bytes(TAG, tag), float(SIMPLE_VALUE, value)));
-    return [...restart, event(step, bytes(SUMMARY, ...values))];
+    const values = curves(metrics).map(
+      ([tag, value]): Field => [VALUE, message([TAG, tag], [SIMPLE_VALUE, value, 'float'])],
+    );
+    return [...restart, event(step, [SUMMARY, message(...values)])];
   }
 
   /** Nothing can be read past a torn record, so the first failure ends the file. */
@@ -63,33 +66,15 @@ const [WALL_TIME, STEP, FILE_VERSION, SUMMARY, SESSION_LOG] = [1, 2, 3, 5, 7];
 const [VALUE, TAG, SIMPLE_VALUE] = [1, 1, 2];
 const [STATUS, START] = [1, 1];
 
-const varint = (value: number): number[] =>
-  value < 128 ? [value] : [(value % 128) | 128, ...varint(Math.floor(value / 128))];
-
-const integer = (field: number, value: number) => Buffer.from([field << 3, ...varint(value)]);
-
-function bytes(field: number, ...parts: (Buffer | string)[]): Buffer {
-  const body = Buffer.concat(parts.map((part) => Buffer.from(part)));
-  return Buffer.concat([Buffer.from([(field << 3) | 2, ...varint(body.length)]), body]);
-}
-
-function float(field: number, value: number): Buffer {
-  const encoded = Buffer.alloc(5, (field << 3) | 5);
-  encoded.writeFloatLE(value, 1);
-  return encoded;
-}
-
 /** An `Event` in a TFRecord frame: the length and the message, each followed by its checksum. */
-function event(step: number, content: Buffer): Buffer {
-  const time = Buffer.alloc(9, (WALL_TIME << 3) | 1);
-  time.writeDoubleLE(Date.now() / 1000, 1);
-  const message = Buffer.concat([time, integer(STEP, step), content]);
+function event(step: number, content: Field): Buffer {
+  const body = message([WALL_TIME, Date.now() / 1000, 'double'], [STEP, step], content);
   const length = Buffer.alloc(8);
-  length.writeUInt32LE(message.length);
-  return Buffer.concat([length, maskedChecksum(length), message, maskedChecksum(message)]);
+  length.writeUInt32LE(body.length);
+  return Buffer.concat([length, maskedChecksum(length), body, maskedChecksum(body)]);
 }
 
-function maskedChecksum(data: Buffer): Buffer {
+function maskedChecksum(data: Uint8Array): Buffer {
   const crc = crc32c.buf(data);
   const masked = Buffer.alloc(4);
   masked.writeUInt32LE((((crc >>> 15) | (crc << 17)) + 0xa282ead8) >>> 0);

@@ -1,4 +1,4 @@
-import { readdir, stat } from 'node:fs/promises';
+import { stat } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
@@ -7,6 +7,7 @@ import { ignoring } from '../errors.ts';
 import type { Experiment } from '../recipe/load.ts';
 import type { RunResult } from '../runs/results.ts';
 import { runNames, runsOf } from '../runs/run.ts';
+import { settleStages } from '../runs/status.ts';
 import type { Ref } from '../store/store.ts';
 import { ConfinedStore } from './confinement.ts';
 import { type Progress, type RunEntry, type Stage, unfinishedStatus } from './run.ts';
@@ -42,7 +43,7 @@ class StoredRun {
   }
 
   async #lastWritten(): Promise<number> {
-    const names = (await readdir(this.#store.path(this.#folder)).catch(ignoring('ENOENT'))) ?? [];
+    const names = await this.#store.list(this.#folder);
     const files = names.map((name) => stat(this.#store.path(this.#folder, name)).catch(ignoring('ENOENT')));
     return Math.max(0, ...(await Promise.all(files)).map((file) => file?.mtimeMs ?? 0));
   }
@@ -79,11 +80,7 @@ class StoredRun {
     const watcher = await this.#log.read();
     const progress = await watcher.status(status === 'running' ? Date.now() : watcher.lastHeard);
     const isOver = status !== 'running' && status !== 'silent';
-    for (const [name, stage] of Object.entries(progress.stages)) {
-      const ended = lookup(this.#result?.stages ?? {}, name);
-      if (ended) stage.status = ended.reused ? 'reused' : ended.status;
-      else if (isOver && ['running', 'paused'].includes(stage.status)) stage.status = 'stopped';
-    }
+    settleStages(progress, this.#result, isOver);
     return { ...progress, last_heard: isOver ? undefined : watcher.lastHeard };
   }
 }

@@ -1,8 +1,9 @@
-import { readdir, readFile, readlink, rm } from 'node:fs/promises';
+import { readdir, readFile, readlink, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { exists, Store } from '../../engine/store/store.ts';
 import { Workspace } from '../../engine/store/workspace.ts';
+import { logged, smallDisk } from '../support/fleet.ts';
 import { childrenOf, eventually, project, task, tinyModel } from '../support/project.ts';
 import { pipeline, solver } from '../support/tiny-training.ts';
 
@@ -33,6 +34,23 @@ test('a crash after progress uses up no try, and a stage that is taken over does
 
   await Workspace.claim(new Store(folder.home), `training/${(await workspaces(folder))[0]}`);
   expect(JSON.parse((await running).stdout).stages.warm.error).toContain('Another run has taken over');
+});
+
+test('a disk with no room for a checkpoint pauses training, and uses up no try', async () => {
+  const folder = await project({
+    ...rows,
+    ...recipe({ warm: { ...sft, epochs: 2 } }),
+    'temporal.config.ts': 'export const retry = { attempts: 1 };',
+  });
+  await using _ = await smallDisk(folder.home, 32);
+  const filler = join(folder.home, 'filler');
+  await writeFile(filler, Buffer.alloc(32 * 2 ** 20 - 200_000));
+  const running = folder.run();
+  await eventually(() => logged(folder, 'hold', 'warm')).toMatchObject([
+    { detail: expect.stringMatching(/The learner failed.*No space left/) },
+  ]);
+  await rm(filler);
+  expect((await running).status).toBe('done');
 });
 
 test('stages of one run that differ only in what they keep train side by side', async () => {

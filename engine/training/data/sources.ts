@@ -1,4 +1,4 @@
-import { readdir, stat } from 'node:fs/promises';
+import { stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { type DataSettings, Filters, type SourceSettings } from '../../../schemas/stages/sft-data.ts';
 import { isRecord } from '../../collections.ts';
@@ -8,6 +8,7 @@ import type { HubSnapshot } from '../../hub/snapshot.ts';
 import type { KeyPath } from '../../recipe/faults.ts';
 import type { Scope } from '../../recipe/scope.ts';
 import { displayPath, resolvePath } from '../../recipe/yaml-file.ts';
+import { namesIn } from '../../store/store.ts';
 
 export interface LocalFile {
   path: string;
@@ -82,7 +83,7 @@ async function findFiles(pattern: string): Promise<LocalFile[]> {
 
 async function matching(pattern: string): Promise<string[]> {
   const matches = (await import('picomatch')).default(basename(pattern));
-  const names = (await readdir(dirname(pattern)).catch(ignoring('ENOENT'))) ?? [];
+  const names = await namesIn(dirname(pattern));
   return names
     .filter((name) => matches(name))
     .sort()
