@@ -16,8 +16,14 @@ export function decodeText(bytes: Uint8Array, file: string): string {
 /** One word of a shell command, whatever the text holds. A shell cannot carry NUL, so that is dropped. */
 export const shellQuote = (text: string): string => `'${text.replaceAll('\0', '').replaceAll("'", "'\\''")}'`;
 
-// An empty `templates` keeps `include` away from the file system.
-const liquid = new Liquid({ strictVariables: true, strictFilters: true, templates: {}, memoryLimit: 1e8 });
+// An empty `templates` keeps `include` away from the file system. The host's locale would change a task, and is slow to find.
+const liquid = new Liquid({
+  strictVariables: true,
+  strictFilters: true,
+  templates: {},
+  memoryLimit: 1e8,
+  locale: 'en-US',
+});
 liquid.registerFilter('shell_quote', (value: unknown) => shellQuote(String(value)));
 
 // Each draw of a task fills in the same few texts.
