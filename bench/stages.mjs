@@ -81,7 +81,7 @@ async function throughTmax(folder, size, tiny) {
 
 /** The server and the worker are up before the clock starts. */
 async function throughTemporal(folder, size, tiny) {
-  await using server = await startLocalServer();
+  const server = await startLocalServer();
   const env = { TEMPORAL_ADDRESS: server.address, TMAX_HOME: join(folder, '.tmax') };
   const worker = execa('node', [MAIN, 'worker'], { cwd: folder, env, reject: false });
   const binary = await temporalBinary();
@@ -96,6 +96,7 @@ async function throughTemporal(folder, size, tiny) {
   } finally {
     worker.kill();
     await worker;
+    await server[Symbol.asyncDispose]();
   }
 }
 
