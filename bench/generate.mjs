@@ -19,13 +19,13 @@ import { judge, readOptions, runRecipe, secondsOf, sideBySide, withFolder } from
 
 const options = readOptions({
   tasks: 200,
-  // A reply's latency is log-normal.
+  // A reply's latency is log-normal. The few longest decide a round, so each round draws its own.
   'median-s': 4,
   sigma: 1.2,
   'server-slots': 64,
   validation: 'build_only',
-  concurrency: [64, 96],
-  'barrier-concurrency': [4, 16],
+  concurrency: [96],
+  'barrier-concurrency': [8],
   rounds: 3,
 });
 
@@ -37,14 +37,14 @@ const OPENINGS = {
   solution: 'Write the ref',
 };
 
-function latency_s(step, place) {
-  const random = new Random(step, place);
+function latency_s(...draw) {
+  const random = new Random(...draw);
   const normal = Math.sqrt(-2 * Math.log(1 - random.fraction())) * Math.cos(2 * Math.PI * random.fraction());
   return options['median-s'] * Math.exp(options.sigma * normal);
 }
 
-/** Both sides meet the same latencies. With barriers, no request of a step is served until all of them have come. */
-async function withWriter({ count, hasBarriers }, action) {
+/** In a round, both sides meet the same latencies. With barriers, a step's requests wait until all have come. */
+async function withWriter({ count, round, hasBarriers }, action) {
   const slots = pLimit(options['server-slots']);
   const arrivals = Object.fromEntries(Object.keys(OPENINGS).map((step) => [step, []]));
   const script = async ({ task }) => {
@@ -53,7 +53,7 @@ async function withWriter({ count, hasBarriers }, action) {
     await new Promise((release) => {
       if (arrivals[step].push(release) >= count || !hasBarriers) for (const each of arrivals[step]) each();
     });
-    await slots(() => sleep(1000 * latency_s(step, place)));
+    await slots(() => sleep(1000 * latency_s(round, step, place)));
     return { content: plain[step][0] };
   };
   const { model, close } = await modelServer(script, { record: false });
@@ -69,16 +69,16 @@ async function withWriter({ count, hasBarriers }, action) {
   return action(recipe).finally(close);
 }
 
-const product = (atOnce, count = options.tasks) =>
-  withWriter({ count }, async (recipe) => {
+const product = (atOnce, round, count = options.tasks) =>
+  withWriter({ count, round }, async (recipe) => {
     const { stages, seconds } = await runRecipe(recipe(atOnce));
     assert.equal(stages.made.metrics.tasks, count);
     return (60 * count) / seconds;
   });
 
 /** The peer: the product's own steps and gates with no workflow engine, all tasks at once, `atOnce` sandboxes. */
-const withBarriers = (atOnce, count = options.tasks) =>
-  withWriter({ count, hasBarriers: true }, (recipe) =>
+const withBarriers = (atOnce, round, count = options.tasks) =>
+  withWriter({ count, round, hasBarriers: true }, (recipe) =>
     withFolder({ 'recipe.yaml': recipe(atOnce) }, async (folder) => {
       const store = new Store(join(folder, '.tmax'));
       const experiment = await loadRecipe({ recipe: join(folder, 'recipe.yaml') });
@@ -97,7 +97,7 @@ const withBarriers = (atOnce, count = options.tasks) =>
   );
 
 // The first task builds the image, which neither side should pay for.
-await product(1, 1);
+await product(1, 0, 1);
 const rates = await sideBySide(
   'tasks per minute',
   {

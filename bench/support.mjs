@@ -81,17 +81,18 @@ export async function secondsOf(action) {
 export async function sideBySide(unit, contenders, rounds) {
   const entries = [];
   for (const [name, { run, concurrency = [undefined] }] of Object.entries(contenders)) {
-    const measure = async (atOnce, label) => {
-      const figure = await run(atOnce);
+    const measure = async (atOnce, round) => {
+      const figure = await run(atOnce, round);
+      const label = round ? `round ${round}` : 'trial';
       console.error(`${label}, ${name}${atOnce ? `, ${atOnce} at once` : ''}: ${decimal(figure)} ${unit}`);
       return figure;
     };
     const trials = [];
-    if (concurrency.length > 1) for (const atOnce of concurrency) trials.push(await measure(atOnce, 'trial'));
+    if (concurrency.length > 1) for (const atOnce of concurrency) trials.push(await measure(atOnce, 0));
     entries.push({ name, measure, best: concurrency[Math.max(0, trials.indexOf(Math.max(...trials)))], figures: [] });
   }
   for (const round of range(rounds))
-    for (const { measure, best, figures } of entries) figures.push(await measure(best, `round ${round + 1}`));
+    for (const { measure, best, figures } of entries) figures.push(await measure(best, round + 1));
   return summarise(unit, entries);
 }
 

@@ -1,9 +1,10 @@
 import { open, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { LRUCache } from 'lru-cache';
 import { FILES_AT_ONCE, mapLimit } from '../async.ts';
 import { sum } from '../collections.ts';
 import { keyOf } from '../hash.ts';
-import { type Store, writeJson } from '../store/store.ts';
+import { readJson, type Store, writeJson } from '../store/store.ts';
 import { contentOf, type TaskFile } from './files.ts';
 import type { TaskSummary } from './task.ts';
 
@@ -110,6 +111,13 @@ export async function readPacked(store: Store, { pack, offset, length }: Place):
   });
 }
 
+// Tasks that are asked for one by one, as pages do, tend to share a pack.
+const lastSummaries = new LRUCache<string, TaskSummary[]>({
+  max: 1,
+  ignoreFetchAbort: true,
+  fetchMethod: (path) => readJson(path),
+});
+
 /** In the order of `position`. */
 export const readSummaries = (store: Store, pack: string): Promise<TaskSummary[]> =>
-  store.read(PACKS, pack, 'summaries.json');
+  lastSummaries.forceFetch(store.path(PACKS, pack, 'summaries.json'));

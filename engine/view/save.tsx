@@ -1,3 +1,4 @@
+import { once } from '../collections.ts';
 import { keyOf } from '../hash.ts';
 import { FILTERS, href, parseAddress } from './address.ts';
 import { counted, moment } from './parts/basics.tsx';
@@ -32,6 +33,12 @@ function delayOf(address: string, from: string): number {
   return query.against && source.page === 'compare' ? 2 : 0;
 }
 
+/** Thousands of pages ask a run the same questions, and all should get the same answers. */
+const frozen = (run: RunEntry): RunEntry => ({
+  ...run,
+  stages: once(async () => (await run.stages()).map((stage) => ({ ...stage, sets: once(stage.sets) }))),
+});
+
 /** The pages that links lead to from the list of runs, the most telling first, for as long as they fit. */
 async function crawl(runs: RunEntry[], maxBytes: number) {
   const screens = new Map<string, string>();
@@ -56,6 +63,7 @@ async function crawl(runs: RunEntry[], maxBytes: number) {
       screens.set(address, html);
       for (const [, attribute = ''] of html.matchAll(LINK)) {
         const target = addressIn(attribute);
+        if (screens.has(target)) continue;
         const later = rank + delayOf(target, address);
         queues[later] = (queues[later] ?? new Set()).add(target);
       }
@@ -66,7 +74,7 @@ async function crawl(runs: RunEntry[], maxBytes: number) {
 
 /** The same pages in one file that needs no server and no script: the address's fragment chooses which is shown. */
 export async function toReport(runs: RunEntry[], max_mb: number): Promise<Report> {
-  const { screens, isWhole } = await crawl(runs, max_mb * 1e6);
+  const { screens, isWhole } = await crawl(runs.map(frozen), max_mb * 1e6);
   const transcripts = [...screens.keys()].filter((address) => parseAddress(address).page === 'episode').length;
   const omission = isWhole
     ? undefined

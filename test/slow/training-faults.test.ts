@@ -45,7 +45,7 @@ test('a disk with no room for a checkpoint pauses training, and uses up no try',
   await using _ = await smallDisk(folder.home, 32);
   const filler = join(folder.home, 'filler');
   await writeFile(filler, Buffer.alloc(32 * 2 ** 20 - 200_000));
-  const running = folder.run();
+  const running = folder.run('--set', 'max_outage_s=600');
   await eventually(() => logged(folder, 'hold', 'warm')).toMatchObject([
     { detail: expect.stringMatching(/The learner failed.*No space left/) },
   ]);

@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { connectDocker } from '../../engine/hosts/docker-engine.ts';
 import { commands } from '../support/model-server.mjs';
 import { project, readJson, serve } from '../support/project.ts';
 
@@ -142,6 +143,22 @@ test('each kind of bad task is repaired or rejected, for the right reason', { ti
   expect(attempts.unbuilt.replies[1].evidence).toContain('no-such-command: command not found');
   expect(stages.unbuilt).toMatchObject({ status: 'incomplete', metrics: { passed_task: 1, dropped_broken_build: 1 } });
   expect(Object.keys(attempts.soft.gates)).toEqual(['builds', 'initial_state']);
+});
+
+test('tasks that start together share one check of their base image', async () => {
+  const events = await (await connectDocker()).getEvents({ filters: { event: ['create'] } });
+  let created = '';
+  events.on('data', (chunk) => {
+    created += chunk;
+  });
+  const server = await serve(() => ({ content: 'No task.' }));
+  const stages = { made: corpus({ count: 3, max_attempts: 1, max_repairs: 0 }) };
+  const folder = await project({ 'recipe.yaml': { name: 'base', sandbox, models: { writer: server.model }, stages } });
+  await folder.run();
+  events.on('error', () => {}).destroy();
+  const { id } = await readJson(folder.home, 'store.json');
+  expect(server.requests).toHaveLength(3);
+  expect(created.match(new RegExp(id, 'g'))).toHaveLength(1);
 });
 
 test('a written task gives no reward for tampering', async () => {
