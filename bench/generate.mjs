@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import { parse } from 'yaml';
 import { allFinished, sharedSignal } from '../dist/engine/async.js';
-import { range } from '../dist/engine/collections.js';
+import { median, range } from '../dist/engine/collections.js';
 import { Random } from '../dist/engine/random.js';
 import { loadRecipe } from '../dist/engine/recipe/load.js';
 import { sandboxOpener } from '../dist/engine/runs/sandbox-opener.js';
@@ -24,8 +24,8 @@ const options = readOptions({
   sigma: 1.2,
   'server-slots': 64,
   validation: 'build_only',
-  concurrency: [96],
-  'barrier-concurrency': [8],
+  concurrency: [64, 96],
+  'barrier-concurrency': [4, 16],
   rounds: 3,
 });
 
@@ -98,12 +98,18 @@ const withBarriers = (atOnce, round, count = options.tasks) =>
 
 // The first task builds the image, which neither side should pay for.
 await product(1, 0, 1);
-const rates = await sideBySide(
+const [ours, theirs] = [[], []];
+const noted = (rates, run) => async (atOnce, round) => {
+  rates[round] = await run(atOnce, round);
+  return rates[round];
+};
+await sideBySide(
   'tasks per minute',
   {
-    'tmax run': { concurrency: options.concurrency, run: product },
-    barriers: { concurrency: options['barrier-concurrency'], run: withBarriers },
+    'tmax run': { concurrency: options.concurrency, run: noted(ours, product) },
+    barriers: { concurrency: options['barrier-concurrency'], run: noted(theirs, withBarriers) },
   },
   options.rounds,
 );
-judge('Times the rate with barriers', rates['tmax run'] / rates.barriers, { least: 2 });
+const ratios = range(options.rounds).map((done) => ours[done + 1] / theirs[done + 1]);
+judge('Times the rate with barriers, in the median round', median(ratios), { least: 2 });

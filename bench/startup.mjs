@@ -25,9 +25,8 @@ await withFolder(files, async (folder) => {
   const timed = (action) => ({ run: () => secondsOf(action) });
   const runLarge = async () => JSON.parse((await tmax(folder, 'run', 'large.yaml', '--json')).stdout).stages.tasks;
   assert.equal((await runLarge()).metrics.tasks, tasks);
-  // The quickstart's plan also asks the Hub which commit its model is at.
-  const quick = ['--help', 'plan small.yaml', 'plan quickstart', 'plan corpus-15k'];
-  await tmax(folder, 'plan', 'quickstart');
+  // None of them waits for the network, as a plan that names a Hub model does.
+  const quick = ['--help', 'plan small.yaml', 'plan corpus-15k'];
   // With it, Node reads every certificate as it starts, which would flatter each ratio.
   delete process.env.NODE_EXTRA_CA_CERTS;
   const rerun = `run, with ${tasks} tasks imported`;

@@ -62,9 +62,10 @@ export class Inspector {
     const { image } = this.#commission;
     for (const pieces of image.map((_, last) => image.slice(0, last + 1))) {
       const key = dockerfile(pieces);
-      const checkAnew = () => checks.set(key, this.#checkBase(pieces)).get(key);
-      // Another task's check may have failed for a reason of its own, such as being cancelled.
-      await (checks.get(key)?.catch(checkAnew) ?? checkAnew());
+      const shared = checks.get(key);
+      const check = () => checks.set(key, this.#checkBase(pieces)).get(key);
+      // Another task's check may have failed for a reason of its own, such as being cancelled. One more is shared too.
+      await (shared?.catch(() => (checks.get(key) === shared ? check() : checks.get(key))) ?? check());
     }
   }
 

@@ -121,9 +121,12 @@ def test_a_shared_prompt_counts_once_per_branch_in_recurrent_layers(start, monke
     assert len(calls) == (2 if recomputed else 1)
 
 
-@pytest.mark.parametrize(("share", "recomputed"), [(1, []), (0.75, [0]), (0.25, [0, 1])])
-def test_only_the_layers_that_do_not_fit_are_recomputed(start, monkeypatch, share, recomputed):
-    policy, calls = start().policy, []
+@pytest.mark.parametrize(
+    ("architecture", "share", "recomputed"),
+    [("qwen3", 1, []), ("qwen3", 0.75, [0]), ("qwen3", 0.25, [0, 1]), ("sliding_window", 0.75, [0, 1])],
+)
+def test_only_the_layers_that_do_not_fit_are_recomputed(start, monkeypatch, architecture, share, recomputed):
+    policy, calls = start(architecture).policy, []
     (row,) = pack(examples_of([{"tokens": [1] * 20, "mask": [0] * 19 + [1]}]), 1024)
     needed = len(policy.layers) * passes.layer_activations(policy, row)
     monkeypatch.setattr(passes, "activation_budget", lambda _: int(needed * share))

@@ -1,6 +1,5 @@
 """One row through a model: forward, and backward for its share of the loss."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -22,13 +21,11 @@ from .protocol import Clipped, Dppo, Sft, Value
 LOGITS_PER_CHUNK = 2**27
 # What a layer keeps for backward, as a multiple of its input: 33 to 41 in Qwen3.5 with fused kernels.
 ACTIVATIONS_PER_INPUT = 40
-# The host may be far larger than this job's share of it.
-MAX_CPU_ACTIVATIONS = 2**33
 
 
 def activation_budget(device: torch.device) -> int:
     if device.type == "cpu":
-        return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4, MAX_CPU_ACTIVATIONS)
+        return 2**31
     total: int = torch.cuda.get_device_properties(device).total_memory
     # Weights and moments may leave far less than a quarter.
     return min(total // 4, (total - torch.cuda.memory_allocated(device)) // 2)
@@ -62,6 +59,8 @@ def saving_memory(policy: Policy, row: Row) -> Iterator[None]:
 
     # The last layers are the ones to keep: backward frees them before it recomputes any other.
     kept = max(0, budget - inputs) // (layer_activations(policy, row) - one_input)
+    if kept < len(layers) and not policy.caches_trees:
+        kept = 0  # Only for plain attention is the estimate close enough to fill the budget by.
     layers = layers[: max(0, len(layers) - kept)] if torch.is_grad_enabled() else []
     for layer in layers:
         vars(layer)["forward"] = partial(recomputed, layer.forward)
