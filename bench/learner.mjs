@@ -8,7 +8,7 @@ import { judge, readOptions, summarise } from './support.mjs';
 const { model, tokens, group, rounds } = readOptions({
   model: 'HuggingFaceTB/SmolLM2-135M-Instruct',
   // The median length of a trajectory.
-  tokens: [256, 1024],
+  tokens: [256],
   group: 8,
   rounds: 5,
 });

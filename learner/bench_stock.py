@@ -73,7 +73,10 @@ def stock(options, batches, scratch, on_step):
         disable_tqdm=True,
         **SETTINGS,
     )
-    model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+    attention = "sdpa" if torch.cuda.is_available() else "eager"  # The faster on each.
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        options.model, dtype=torch.float32, attn_implementation=attention
+    )
     trainer = transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[Timer()])
     trainer.remove_callback(transformers.PrinterCallback)
     trainer.train()

@@ -134,3 +134,20 @@ test('a connection that hangs is an outage, and no command’s timeout', async (
   await vi.runAllTimersAsync().finally(vi.useRealTimers);
   expect(await outcome).toMatchObject({ name: 'Outage', message: expect.stringContaining('did not answer') });
 });
+
+test('on an engine that could deadlock over it, containers leave their network one at a time', async () => {
+  const docker = await connectDocker();
+  const dial = docker.modem.dial.bind(docker.modem);
+  const [leaving, crowds] = [new Set(), []];
+  docker.modem.dial = (request, callback) => {
+    if (request.method === 'DELETE') crowds.push(leaving.add(request).size);
+    dial(request, (error, result) => {
+      leaving.delete(request);
+      callback(error, request.path === '/version' ? { ...result, Version: '20.10.24' } : result);
+    });
+  };
+  const { open } = await sandboxes(docker);
+  const opened = await Promise.all([1, 2, 3].map(() => open(behind('exec "$@"'))));
+  await Promise.all(opened.map(({ sandbox }) => sandbox.close()));
+  expect(crowds).toEqual([1, 1, 1]);
+});

@@ -32,6 +32,10 @@ export const envList = (env: Env = {}): string[] => Object.entries(env).map(([na
 export const startsWithKeeper = ({ role, entrypoint, image }: ContainerSpec): boolean =>
   role === 'kept' && !(entrypoint ?? image.Config.Entrypoint)?.length;
 
+/** Even a container with no network joins an empty one, unless the engine's whole set-up is skipped. */
+export const joinsNetwork = (spec: ContainerSpec): boolean =>
+  !(spec.options?.NetworkDisabled ?? (!spec.network && startsWithKeeper(spec)));
+
 /** What the agent's processes start with. Given one ulimit, Podman drops all that the user has configured. */
 export const launcher = ({ product }: DockerHost, { role, storage_mb }: ContainerSpec): string[] =>
   product === 'Podman' && role !== 'sidecar' ? ['bash', '-c', `ulimit -f ${storage_mb * 1024}; exec "$@"`, 'bash'] : [];
@@ -70,7 +74,7 @@ function containerOptions(spec: ContainerSpec, host: DockerHost): Docker.Contain
     StdinOnce: isKept,
     Healthcheck: { Test: ['NONE'] },
     // Skips the engine's network set-up, which is half the cost of a start. The keeper writes /etc/hosts instead.
-    NetworkDisabled: !spec.network && isPlain,
+    NetworkDisabled: !joinsNetwork(spec),
     ...spec.options,
     HostConfig: {
       AutoRemove: isKept,

@@ -1,4 +1,5 @@
 import type Docker from 'dockerode';
+import pLimit, { type LimitFunction } from 'p-limit';
 import { TIMED_OUT, within } from '../async.ts';
 import { Outage } from '../errors.ts';
 
@@ -13,6 +14,8 @@ export interface DockerHost {
   has_bridge: boolean;
   /** What the storage driver's quota would count. Whether quotas are turned on shows only when one is asked for. */
   quota?: 'writes' | 'writes_and_image';
+  /** Docker before 23 can deadlock for good when two containers leave a network at once (moby/moby#42545). */
+  leavingNetwork: LimitFunction;
 }
 
 export async function describeHost(docker: Docker): Promise<DockerHost> {
@@ -30,10 +33,13 @@ export async function describeHost(docker: Docker): Promise<DockerHost> {
     cpus: info.NCPU,
     has_bridge: product === 'Podman' || networks.some(({ Name }) => Name === 'bridge'),
     quota: isOnXfs ? 'writes' : info.Driver === 'zfs' ? 'writes_and_image' : undefined,
+    leavingNetwork: pLimit(
+      product === 'Docker' && !isAtLeast({ version: Version }, '23') ? 1 : Number.POSITIVE_INFINITY,
+    ),
   };
 }
 
-export const isAtLeast = ({ version }: DockerHost, wanted: string): boolean =>
+export const isAtLeast = ({ version }: Pick<DockerHost, 'version'>, wanted: string): boolean =>
   version.localeCompare(wanted, 'en', { numeric: true }) >= 0;
 
 /** For the few requests that dockerode has no method for. */

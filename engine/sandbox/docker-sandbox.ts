@@ -5,7 +5,14 @@ import type Docker from 'dockerode';
 import { TIMED_OUT, within } from '../async.ts';
 import { messageOf, Outage } from '../errors.ts';
 import { isRootUser } from './accounts.ts';
-import { type ContainerSpec, createContainer, envList, launcher, startsWithKeeper } from './docker-container.ts';
+import {
+  type ContainerSpec,
+  createContainer,
+  envList,
+  joinsNetwork,
+  launcher,
+  startsWithKeeper,
+} from './docker-container.ts';
 import { answer, type DockerHost, ENGINE_TIMEOUT_S } from './docker-host.ts';
 import { EXIT_WAIT_S, Keeper, type KeptProcess } from './docker-keeper.ts';
 import { removeContainer } from './docker-leftovers.ts';
@@ -38,6 +45,7 @@ export class DockerSandbox implements Sandbox {
   readonly #launcher: string[];
   readonly #streams = new Set<Duplex>();
   readonly #setsHome: boolean;
+  readonly #inTurn?: DockerHost['leavingNetwork'];
   #keeper?: Keeper;
   /** Rejects if the engine goes away before the container ends. */
   #exit?: Promise<{ StatusCode: number }>;
@@ -50,6 +58,7 @@ export class DockerSandbox implements Sandbox {
     this.#docker = host.docker;
     this.#launcher = launcher(host, spec);
     this.#container = container;
+    this.#inTurn = joinsNetwork(spec) ? host.leavingNetwork : undefined;
     this.#setsHome = ![...(Config.Env ?? []), ...envList(spec.env)].some((entry) => entry.startsWith('HOME='));
     this.image = Id;
     this.workdir = spec.workdir ?? (Config.WorkingDir || '/');
@@ -247,8 +256,15 @@ export class DockerSandbox implements Sandbox {
   }
 
   async #remove(): Promise<void> {
-    for (const stream of this.#streams) stream.destroy();
+    // The keeper ends with its stream, so that waits its turn too.
+    const disconnect = () => {
+      for (const stream of this.#streams) stream.destroy();
+    };
+    const remove = () => {
+      disconnect();
+      return removeContainer(this.#container);
+    };
     // If the engine is down, the container goes when that returns.
-    await within(ENGINE_TIMEOUT_S, removeContainer(this.#container));
+    await within(ENGINE_TIMEOUT_S, this.#inTurn?.(remove) ?? remove()).finally(disconnect);
   }
 }
