@@ -28,6 +28,8 @@ async function startEngine(script, { files = {}, hostNetwork = false }) {
   const namespaces = ['--pid', '--kill-child', '--mount-proc', ...(hostNetwork ? [] : ['--net'])];
   const setUp = `set -e; mount -t tmpfs none /run; ${hostNetwork ? '' : 'ip link set lo up;'}`;
   const process = execa('unshare', [...namespaces, 'catatonit', '--', 'sh', '-c', `${setUp} ${script}`, folder], {
+    // Podman leaves a file there when a container runs out of memory.
+    cwd: folder,
     all: true,
     reject: false,
     killSignal: 'SIGKILL',
